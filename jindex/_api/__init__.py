@@ -1,0 +1,1 @@
+"""Stage 6: the interfaces that users call. None has indexing logic of its own."""

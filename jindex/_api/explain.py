@@ -1,0 +1,69 @@
+"""`plan`: what a call would run."""
+
+import dataclasses
+import functools
+from typing import Any, Unpack
+
+import jax
+
+from jindex._api.drawing import draw
+from jindex._dispatch.call import Brackets, as_array, prepare
+from jindex._dispatch.program import plan_for
+from jindex._parse.operands import Operands
+from jindex._parse.options import Keywords, parse_options
+from jindex._parse.window import Window
+from jindex._plan.plan import Plan
+from jindex._plan.request import READS, UPDATES
+
+
+def plan(
+    x: Any,
+    index: Any,
+    op: str = "get",
+    *,
+    requires_grad: bool = False,
+    value: Any = None,
+    **options: Unpack[Keywords],
+) -> Plan:
+    """The `Plan` that a call would run.
+
+    >>> x = jax.ShapeDtypeStruct((4, 6), jnp.float32)
+    >>> print(jx.plan(x, np.s_[1:, ::-2]))
+    op          arguments                       shape
+    t1 = Slice  x, starts=(1, 1), steps=(1, 2)  (3, 3)
+    t2 = Flip   t1, axes=(1)                    (3, 3)
+
+    Args:
+        x: An array. It, and arrays in the index, may be `jax.ShapeDtypeStruct`s, which stand for
+            traced values and give the plan that `jit` would run.
+        index: As for `getitem`.
+        op: The name of a method of `at(x)[index]`.
+        requires_grad: Whether to show the plan that runs under differentiation.
+        value: The value of an update, or its `ShapeDtypeStruct`. The default is a scalar.
+        **options: As for `getitem`.
+    """
+    if op not in READS + UPDATES:
+        raise ValueError(f"jindex: unknown op {op!r}. The ops are {', '.join(READS + UPDATES)}.")
+    x = as_array(x)
+    if op in READS:
+        value = options.get("fill_value")
+    elif op == "apply":
+        value, requires_grad = None, True
+    elif value is None:
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
+        value = jax.ShapeDtypeStruct((), dtype)
+    chain, parsed = (Brackets(index),), parse_options(options)
+    request, _ = prepare(x, chain, op, value, parsed, Operands(staged=_is_abstract((x, index))))
+    # A drawing wants every concrete offset in the structure, as under jit.
+    operands = Operands(staged=True)
+    spelled_out, _ = prepare(x, chain, op, value, parsed, operands)
+    picture = functools.partial(draw, spelled_out, operands.values)
+    return dataclasses.replace(plan_for(request, requires_grad), draw=picture)
+
+
+def _is_abstract(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return any(map(_is_abstract, item))
+    if isinstance(item, slice):
+        return _is_abstract((item.start, item.stop))
+    return isinstance(item.start if isinstance(item, Window) else item, jax.ShapeDtypeStruct)

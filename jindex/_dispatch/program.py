@@ -1,0 +1,162 @@
+"""Requests become cached, jitted programs. Autodiff picks between a request's two plans."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+
+from jindex._dispatch import sharding
+from jindex._lower.check import Claim, check, tie
+from jindex._lower.run import Context, claims, run
+from jindex._plan.costs import costs_for
+from jindex._plan.plan import Plan
+from jindex._plan.request import READS, Request, fitted, make_plan
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a program does with one array. Requests that come to the same plans share a task."""
+
+    plain: Plan
+    functional: Plan
+    has_value: bool
+    op: str
+    out_sharding: Any
+    request: Request = field(compare=False)
+
+
+def plan_for(request: Request, requires_grad: bool) -> Plan:
+    return make_plan(request, costs_for(jax.default_backend()), requires_grad)
+
+
+@functools.lru_cache(maxsize=4096)
+def program_for(
+    requests: tuple[Request, ...], x64: bool, donate: bool = False
+) -> Callable[..., Any]:
+    """A function of each request's array and value, and then the operands.
+
+    `x64` is only part of the key: it decides the types of sums and counts.
+    """
+    return _jitted(tuple(map(_task, requests)), donate)
+
+
+def _task(request: Request) -> Task:
+    plain, functional = plan_for(request, False), plan_for(request, True)
+    has_value = request.value_shape is not None
+    return Task(plain, functional, has_value, request.op, request.options.out_sharding, request)
+
+
+@functools.lru_cache(maxsize=1024)
+def _jitted(tasks: tuple[Task, ...], donate: bool) -> Callable[..., Any]:
+    def program(*arguments: Any) -> Any:
+        return _execute(tasks, None, *arguments)
+
+    program.__name__ = program.__qualname__ = f"jindex_{tasks[0].op}"
+    return jax.jit(program, donate_argnums=0 if donate else (), inline=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def ref_program_for(request: Request, x64: bool) -> Callable[..., Any]:
+    """Like `program_for`, on the contents of a `jax.Ref`."""
+    return _on_ref(program_for((request,), x64), request.op in READS)
+
+
+@functools.lru_cache(maxsize=1024)
+def _on_ref(program: Callable[..., Any], is_read: bool) -> Callable[..., Any]:
+    @jax.jit
+    def jindex_ref(ref: Any, *arguments: Any) -> Any:
+        result = program(ref[...], *arguments)
+        if is_read:
+            return result
+        ref[...] = result
+        return None
+
+    return jindex_ref
+
+
+_cached_task = functools.lru_cache(maxsize=1024)(_task)
+
+
+def apply_program(requests: tuple[Request, ...], function: Any) -> Callable[..., Any]:
+    """The user's function is traced on each call, outside any cache or custom rule, so that what
+    it closes over is current and can be differentiated."""
+    return functools.partial(_execute, tuple(map(_cached_task, requests)), function)
+
+
+def _execute(tasks: tuple[Task, ...], function: Any, *arguments: Any) -> Any:
+    remaining = iter(arguments)
+    pairs = [(next(remaining), next(remaining) if task.has_value else None) for task in tasks]
+    operands = tuple(remaining)
+    body = functools.partial(_checked, tasks, function)
+    out_sharding = tasks[0].out_sharding
+    mesh = sharding.explicit_mesh(arguments, out_sharding)
+    if mesh is not None:
+        specs = [
+            _out_spec(task, x, operands, mesh) for task, (x, _) in zip(tasks, pairs, strict=True)
+        ]
+        results = sharding.left_to_xla(body, mesh, specs, pairs, operands)
+    elif out_sharding is not None:
+        results = jax.lax.with_sharding_constraint(body(pairs, operands), out_sharding)
+    else:
+        results = body(pairs, operands)
+    return results[0] if len(tasks) == 1 else results
+
+
+def _out_spec(task: Task, x: Any, operands: Sequence[Any], mesh: Any) -> Any:
+    if task.out_sharding is not None:
+        return getattr(task.out_sharding, "spec", task.out_sharding)
+    if task.op == "get":
+        return sharding.read_spec(fitted(task.request), x, operands, mesh)
+    return jax.P() if task.op in READS else jax.P(*sharding.spec_of(x))
+
+
+def _checked(tasks: tuple[Task, ...], function: Any, pairs: Any, operands: Any) -> list[Any]:
+    facts: list[Claim] = []
+    results = []
+    for task, (x, value) in zip(tasks, pairs, strict=True):
+        context = Context(task.plain, operands, function)
+        facts += claims(task.plain, context)
+        if function is not None:
+            results.append(run(task.functional, context, x, value))
+        elif task.plain.ops == task.functional.ops:
+            results.append(run(task.plain, context, x, value))
+        else:
+            results.append(_switched_by_autodiff(task, x, value, operands))
+    if not facts:
+        return results
+    token = check(facts)
+    return [tie(token, result) for result in results]
+
+
+def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:
+    """The plain plan, unless any transform differentiates it, however much later."""
+
+    def plain(x: Any, value: Any, operands: Any) -> Any:
+        return run(task.plain, Context(task.plain, operands), x, value)
+
+    def jvp(primals: Any, tangents: Any) -> Any:
+        # What is not perturbed stays out, or a zero tangent could meet an infinite partial.
+        moving = {
+            place: tangent
+            for place, tangent in enumerate(tangents[:2])
+            if tangent is not None and not isinstance(tangent, SymbolicZero)
+        }
+
+        def functional(perturbed: dict[int, Any]) -> Any:
+            x, value = (perturbed.get(place, primals[place]) for place in range(2))
+            return run(task.functional, Context(task.functional, primals[2]), x, value)
+
+        return jax.jvp(functional, ({place: primals[place] for place in moving},), (moving,))
+
+    plain.__name__ = "view_copy" if task.plain.is_view and task.op not in READS else task.op
+    switch = jax.custom_jvp(plain)
+    switch.defjvp(jvp, symbolic_zeros=True)
+    return switch(x, value, operands)
+
+
+def clear_caches() -> None:
+    for cache in (program_for, _jitted, ref_program_for, _on_ref, _cached_task):
+        cache.cache_clear()

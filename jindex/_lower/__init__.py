@@ -1,0 +1,1 @@
+"""Stage 4: each transfer op as a few lines of `jax.lax`."""

@@ -1,0 +1,166 @@
+"""The run-time check: jindex's only primitives, because JAX has no way to raise from a program.
+
+`check` compares values with their limits, and calls the host only if one fails. The call is marked
+as having a side effect, so XLA cannot drop it. JAX can, when its token is unused, so `tie` makes
+results depend on the token. Neither leaves any work on the data's path.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jindex._parse.options import OTHER_MODES
+
+
+class Claim(NamedTuple):
+    """`low <= value <= high`, elementwise. The message is formatted with the value and details."""
+
+    value: Any
+    low: Any
+    high: Any
+    error: type[Exception]
+    message: str
+    details: tuple[Any, ...] = ()
+
+
+class _Complaint(NamedTuple):
+    error: type[Exception]
+    message: str
+    arity: int
+
+
+def check(claims: Sequence[Claim]) -> Any:
+    """A token that stands for all of `claims` being true."""
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        raise TypeError(
+            "jindex: this call needs a run-time check, but inside shard_map one device cannot "
+            f"raise without hanging the others. Pass {OTHER_MODES} on the call."
+        )
+    arrays = [array for c in claims for array in (c.value, c.low, c.high, *c.details)]
+    complaints = tuple(_Complaint(c.error, c.message, 3 + len(c.details)) for c in claims)
+    return _check_p.bind(*arrays, complaints=complaints)
+
+
+def tie(token: Any, result: Any) -> jax.Array:
+    """`result`, which can be had only if the check behind `token` runs."""
+    tied: jax.Array = _tie_p.bind(token, result)
+    return tied
+
+
+def _grouped(items: Sequence[Any], complaints: Sequence[_Complaint]) -> list[list[Any]]:
+    remaining = iter(items)
+    return [[next(remaining) for _ in range(complaint.arity)] for complaint in complaints]
+
+
+def _raise_first(*arrays: Any, complaints: Sequence[_Complaint]) -> tuple[()]:
+    for complaint, group in zip(complaints, _grouped(arrays, complaints), strict=True):
+        value, low, high, *details = np.broadcast_arrays(*map(np.asarray, group))
+        failed = (value < low) | (value > high)
+        if failed.any():
+            raise complaint.error(
+                complaint.message.format(*(a[failed][0] for a in (value, *details)))
+            )
+    return ()
+
+
+def _check_now(*arrays: Any, complaints: Sequence[_Complaint]) -> jax.Array:
+    _raise_first(*arrays, complaints=complaints)
+    return jax.numpy.asarray(True)
+
+
+def _check_batched(
+    arrays: Sequence[Any], batch_axes: Sequence[int | None], *, complaints: Sequence[_Complaint]
+) -> tuple[Any, None]:
+    """One token for the whole batch. Batch axes lead, and the rest still line up from the end."""
+    lined_up = []
+    for group in _grouped(list(zip(arrays, batch_axes, strict=True)), complaints):
+        rank = max(np.ndim(array) - (axis is not None) for array, axis in group)
+        for array, axis in group:
+            if axis is not None:
+                array = jax.numpy.moveaxis(array, axis, 0)
+                array = lax.expand_dims(array, range(1, rank + 2 - array.ndim))
+            lined_up.append(array)
+    return _check_p.bind(*lined_up, complaints=complaints), None
+
+
+def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) -> Any:
+    if ctx.module_context.lowering_parameters.for_export:
+        raise ValueError(
+            "jindex: a run-time check calls back into Python, so it cannot be exported. Pass "
+            f"{OTHER_MODES} on the call. The check in question would say: "
+            + complaints[0].message.format(*"?" * complaints[0].arity)
+        )
+    devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
+
+    def guarded(*arrays: Any) -> Any:
+        report = functools.partial(_report, devices=devices, complaints=complaints)
+        failures = [_fails(*group[:3]) for group in _grouped(arrays, complaints)]
+        lax.cond(functools.reduce(lax.bitwise_or, failures), report, lambda *_: None, *arrays)
+        return np.True_
+
+    return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
+
+
+def _fails(value: Any, low: Any, high: Any) -> Any:
+    rank = max(np.ndim(array) for array in (value, low, high))
+    value, low, high = (
+        a if a.ndim == 0 else lax.broadcast_to_rank(a, rank) for a in (value, low, high)
+    )
+    outside = lax.bitwise_or(lax.lt(value, low), lax.gt(value, high))
+    return lax.reduce_or(outside, tuple(range(rank))) if rank else outside
+
+
+def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> None:
+    if devices == 1:
+        _report_p.bind(*arrays, complaints=complaints)
+        return
+
+    def on_each_device(first: Any, *rest: Any) -> None:
+        # The collective makes all devices meet here, so none is left waiting in another one.
+        _report_p.bind(lax.pmax(first, "jindex"), *rest, complaints=complaints)
+
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.size != devices or mesh.empty:
+        mesh = jax.sharding.AbstractMesh((devices,), ("jindex",))
+    with jax.sharding.use_abstract_mesh(mesh):
+        jax.shard_map(on_each_device, mesh=mesh, in_specs=jax.P(), out_specs=None, check_vma=False)(
+            *arrays
+        )
+
+
+def _report_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) -> list[Any]:
+    callback = functools.partial(_raise_first, complaints=complaints)
+    mlir.emit_python_callback(
+        ctx, callback, None, operands, ctx.avals_in, [], has_side_effect=True, returns_token=False
+    )
+    return []
+
+
+_check_p = Primitive("jindex_check")
+_check_p.def_impl(_check_now)
+_check_p.def_abstract_eval(lambda *_, complaints: jax.core.ShapedArray((), np.dtype(np.bool_)))
+batching.primitive_batchers[_check_p] = _check_batched
+ad.defjvp(_check_p)
+mlir.register_lowering(_check_p, _check_lowering, cacheable=False)
+
+_report_p = Primitive("jindex_report")
+_report_p.multiple_results = True
+_report_p.def_abstract_eval(lambda *_, complaints: [])
+mlir.register_lowering(_report_p, _report_lowering, cacheable=False)
+
+_tie_p = Primitive("jindex_tie")
+_tie_p.def_impl(lambda token, result: result)
+_tie_p.def_abstract_eval(lambda token, result: result)
+batching.primitive_batchers[_tie_p] = lambda arrays, axes: (tie(*arrays), axes[1])
+ad.defjvp(_tie_p, None, lambda tangent, token, result: tie(token, tangent))
+ad.primitive_transposes[_tie_p] = lambda cotangent, token, result: [
+    None,
+    cotangent if isinstance(cotangent, ad.Zero) else tie(token, cotangent),
+]
+mlir.register_lowering(_tie_p, lambda ctx, token, result: [result])

@@ -1,0 +1,272 @@
+"""Running a plan: one rule for each transfer op."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jindex._lower import fences
+from jindex._lower.addresses import Indexer
+from jindex._lower.check import Claim
+from jindex._lower.duplicates import Points
+from jindex._lower.masks import take
+from jindex._lower.positions import Frame, Positions, spread_to
+from jindex._lower.updates import combine
+from jindex._normalise.expressions import Affine
+from jindex._parse.entries import Operand
+from jindex._plan import ops
+from jindex._plan.plan import Plan
+
+
+class Context(Positions):
+    """The operands of a call, and the function of an `apply`."""
+
+    def __init__(self, plan: Plan, operands: Sequence[Any], function: Any = None) -> None:
+        super().__init__(operands, plan.position_dtype)
+        self.function = function
+
+    def where(self, op: ops.Select | ops.Combine) -> Any:
+        return self.holds(op.where, Frame(op.axes, op.shape)) if op.where else None
+
+    def starts(self, op: ops.DynamicSlice | ops.ViewCopy | ops.Overwrite) -> list[Any]:
+        return [self.affine(start) for start in op.starts]
+
+
+def run(plan: Plan, context: Context, x: Any, value: Any) -> jax.Array:
+    """Run all of a plan but its check, which the caller shares between the leaves of a pytree."""
+    arrays = {"x": x, "value": value}
+    for op in plan.ops:
+        if not isinstance(op, ops.Check):
+            arrays[op.output] = _RULES[type(op)](op, context, *(arrays[name] for name in op.inputs))
+    result: jax.Array = arrays[plan.result]
+    return result
+
+
+def claims(plan: Plan, context: Context) -> list[Claim]:
+    def evaluated(item: Any, dtype: Any = None) -> Any:
+        if isinstance(item, int):
+            return dtype.type(item)
+        if isinstance(item, Operand):
+            return context.operands[item.slot]
+        return context.affine(item) if isinstance(item, Affine) else context.table(item)
+
+    found = []
+    for op in plan.ops:
+        for fact in op.requirements if isinstance(op, ops.Check) else ():
+            value = evaluated(fact.value)
+            low, high = evaluated(fact.low, value.dtype), evaluated(fact.high, value.dtype)
+            details = tuple(map(evaluated, fact.details))
+            found.append(Claim(value, low, high, fact.error, fact.message, details))
+    return found
+
+
+_RULES: dict[type[ops.Op], Callable[..., Any]] = {}
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+
+def _rule(function: _Rule) -> _Rule:
+    """Register a function for the op that its first parameter is annotated with."""
+    _RULES[function.__annotations__["op"]] = function
+    return function
+
+
+@_rule
+def _full(op: ops.Full, context: Context) -> Any:
+    return lax.full(op.shape, op.fill, op.dtype)
+
+
+@_rule
+def _cast(op: ops.Cast, context: Context, x: Any) -> Any:
+    return lax.convert_element_type(x, op.dtype)
+
+
+@_rule
+def _reshape(op: ops.Reshape, context: Context, x: Any) -> Any:
+    return lax.reshape(x, op.shape)
+
+
+@_rule
+def _transpose(op: ops.Transpose, context: Context, x: Any) -> Any:
+    return lax.transpose(x, op.order)
+
+
+@_rule
+def _flip(op: ops.Flip, context: Context, x: Any) -> Any:
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):  # rev does not take keys
+        flipped = lax.rev(jax.random.key_data(x), op.axes)
+        return jax.random.wrap_key_data(flipped, impl=jax.random.key_impl(x))
+    return lax.rev(x, op.axes)
+
+
+@_rule
+def _broadcast(op: ops.Broadcast, context: Context, x: Any) -> Any:
+    return lax.broadcast_in_dim(x, op.shape, op.dimensions)
+
+
+@_rule
+def _pad(op: ops.Pad, context: Context, x: Any) -> Any:
+    widths = [(0, new - old, 0) for new, old in zip(op.shape, x.shape, strict=True)]
+    return lax.pad(x, lax.full((), 0, x.dtype), widths)
+
+
+@_rule
+def _slice(op: ops.Slice, context: Context, x: Any) -> Any:
+    triples = zip(op.starts, op.shape, op.steps, strict=True)
+    limits = [start + (length - 1) * step + 1 for start, length, step in triples]
+    return lax.slice(x, op.starts, limits, op.steps if max(op.steps) > 1 else None)
+
+
+@_rule
+def _dynamic_slice(op: ops.DynamicSlice, context: Context, x: Any) -> Any:
+    return lax.dynamic_slice(x, context.starts(op), op.shape, allow_negative_indices=False)
+
+
+@_rule
+def _gather(op: ops.Gather, context: Context, x: Any) -> Any:
+    indexer = Indexer(context, op.at, x.shape)
+    return lax.gather(
+        x,
+        indexer.indices(),
+        indexer.gather_numbers(),
+        op.at.sizes,
+        unique_indices=op.unique,
+        indices_are_sorted=op.sorted,
+        mode="promise_in_bounds",
+    )
+
+
+@_rule
+def _select(op: ops.Select, context: Context, chosen: Any, otherwise: Any) -> Any:
+    return lax.select(
+        spread_to(context.where(op), op.shape), chosen, spread_to(otherwise, op.shape)
+    )
+
+
+@_rule
+def _combine(op: ops.Combine, context: Context, old: Any, *value: Any) -> Any:
+    return combine(op.update, context.function, context.where(op), old, *value)
+
+
+@_rule
+def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -> Any:
+    gaps = [(0, 0, step - 1) for step in op.steps]
+    is_written = lax.pad(lax.full(value.shape, True), np.False_, gaps)
+    return lax.select(is_written, lax.pad(value, lax.full((), 0, value.dtype), gaps), window)
+
+
+@_rule
+def _view_copy(op: ops.ViewCopy, context: Context, x: Any, value: Any) -> Any:
+    return _put_window(x, context.starts(op), value)
+
+
+@_rule
+def _overwrite(op: ops.Overwrite, context: Context, x: Any, value: Any) -> Any:
+    starts = context.starts(op)
+    if op.fence is None:
+        return _put_window(x, starts, value)
+    axes = tuple(range(x.ndim))
+    numbers = lax.ScatterDimensionNumbers(axes, (), axes)
+
+    def add(x: Any, starts: Any, value: Any) -> Any:
+        return lax.scatter_add(
+            x, jnp.stack(starts), value, numbers, unique_indices=True, mode="clip"
+        )
+
+    return fences.overwrite(op.fence, _put_window, add, x, starts, value)
+
+
+def _put_window(x: Any, starts: Any, value: Any) -> jax.Array:
+    return lax.dynamic_update_slice(x, value, starts, allow_negative_indices=False)
+
+
+_SCATTERS: dict[str, Callable[..., jax.Array]] = {
+    "set": lax.scatter,
+    "add": lax.scatter_add,
+    "subtract": lax.scatter_sub,
+    "multiply": lax.scatter_mul,
+    "min": lax.scatter_min,
+    "max": lax.scatter_max,
+}
+
+
+@_rule
+def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
+    indexer = Indexer(context, op.at, x.shape)
+    frame = indexer.frame
+    where = context.holds(op.where, frame) if op.where else None
+
+    def settled() -> jax.Array:
+        assert op.last is not None
+        points = Points(context, op.last)
+        shape = [n if a in op.last.axes else 1 for a, n in zip(*frame, strict=True)]
+        is_last = lax.reshape(points.is_last(), shape)
+        return indexer.indices(is_last if where is None else lax.bitwise_and(is_last, where))
+
+    def scatter(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
+        if x.dtype == np.bool_:  # XLA has no arithmetic on booleans
+            update = {"add": "max", "multiply": "min"}.get(update, update)
+        return _SCATTERS[update](
+            x,
+            indices,
+            value,
+            indexer.scatter_numbers(),
+            unique_indices=op.unique,
+            indices_are_sorted=op.sorted,
+            mode="drop" if op.where or op.last else "promise_in_bounds",
+        )
+
+    if op.last is None:
+        indices = indexer.indices(where)
+    elif op.in_order:  # the program may yet be lowered for another platform than it was planned for
+        indices = lax.platform_dependent(cpu=lambda: indexer.indices(where), default=settled)
+    else:
+        indices = settled()
+    if op.fence is None:
+        return scatter(op.update, x, indices, value)
+    put, add = (functools.partial(scatter, update) for update in ("set", "add"))
+    return fences.overwrite(op.fence, put, add, x, indices, value)
+
+
+@_rule
+def _materialise(op: ops.Materialise, context: Context, window: Any) -> Any:
+    return fences.materialise([context.affine(start) for start in op.starts], window)
+
+
+@_rule
+def _fold(op: ops.Fold, context: Context, old: Any, *value: Any) -> Any:
+    points = Points(context, op.duplicates)
+    step = functools.partial(combine, op.update, context.function)
+    return points.by_point(functools.partial(points.fold, step), op.axes, old, *value)
+
+
+@_rule
+def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
+    points = Points(context, op.duplicates)
+    return points.by_point(points.sums, op.axes, value)
+
+
+@_rule
+def _inverse_gather(op: ops.InverseGather, context: Context, x: Any, value: Any) -> Any:
+    writers, _ = Points(context, op.points).table()
+    is_written = lax.broadcast_in_dim(lax.ge(writers, context.scalar(0)), op.shape, (op.axis,))
+    return lax.select(is_written, take(value, writers, op.axis), x)
+
+
+@_rule
+def _total(op: ops.Total, context: Context, x: Any, count: Any = None) -> Any:
+    total = lax.reduce_sum(x, tuple(range(x.ndim)))
+    return total if count is None else lax.div(total, count)
+
+
+@_rule
+def _size(op: ops.Size, context: Context) -> Any:
+    static = np.asarray(math.prod(n for n in op.lengths if isinstance(n, int)), op.dtype)
+    others = (context.scalar(n) for n in op.lengths if not isinstance(n, int))
+    return functools.reduce(
+        lax.mul, (lax.convert_element_type(n, op.dtype) for n in others), jnp.asarray(static)
+    )

@@ -1,0 +1,1 @@
+"""Stage 2: one form says what is selected, for reads, writes, chains and views."""

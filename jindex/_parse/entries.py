@@ -1,0 +1,125 @@
+"""The static structure of an index.
+
+These are named tuples because an eager call builds and hashes them each time. Tuples compare
+without regard to their class, so those that can stand in one place differ in arity or in `kind`.
+"""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Dim = Any  # an int, or a symbolic dimension of jax.export
+Shape = tuple[Dim, ...]
+DType = Any  # a NumPy dtype, or the dtype of a PRNG key
+
+INT32 = np.dtype(np.int32)
+INT32_MAX = 2**31 - 1
+
+
+class Trust(enum.IntEnum):
+    """How much the host has established about an operand's values."""
+
+    UNSEEN = 0
+    CHECKED = 1  # in range, but may count from the end
+    SETTLED = 2  # positions from the start; the axis length marks one to skip
+    INSIDE = 3  # positions from the start, all in range
+
+
+class Operand(NamedTuple):
+    """An array that is passed to the compiled program, in argument `slot`."""
+
+    slot: int
+    shape: Shape
+    dtype: DType
+    trust: Trust = Trust.UNSEEN
+
+    def __str__(self) -> str:
+        return f"i{self.slot}"
+
+
+class Run(NamedTuple):
+    """A constant index array that advances by a fixed step along each of its axes."""
+
+    start: int
+    steps: tuple[int, ...]
+    shape: Shape
+
+
+class Marker(enum.Enum):
+    WHOLE = ":"
+    NEW_AXIS = "None"
+    GAP = "..."  # selects nothing itself, but separates index arrays even when it spans no axis
+    TRUE = "True"
+    FALSE = "False"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
+
+class Point(NamedTuple):
+    """An int or an index array, on one axis or on the flattened axes of a concrete mask."""
+
+    positions: int | Operand | Run
+    mask_shape: Shape | None = None
+
+
+class Span(NamedTuple):
+    """A concrete slice, resolved against its axis."""
+
+    start: int | Operand
+    length: int
+    step: int
+    # Whether the bounds were Python ints or arrays tells which axis a `size` is meant for.
+    bounds: str = "ints"
+
+
+class Mask(NamedTuple):
+    """A boolean mask that stays on the device."""
+
+    operand: Operand
+    trues: int | None  # known if the mask is concrete
+    kind: str = "mask"
+
+
+class OpenSlice(NamedTuple):
+    """A slice whose length is known only at run time."""
+
+    start: int | Operand | None
+    stop: int | Operand | None
+    step: int
+    distance: int | None  # stop - start, if that is proved
+    kind: str = "slice"
+
+
+class Positions(NamedTuple):
+    """A window that is not known to be a plain slice."""
+
+    start: Operand
+    size: int
+    step: int
+    kind: str = "positions"
+
+
+Entry = Marker | Point | Span | Mask | OpenSlice | Positions
+
+
+class IndexLink(NamedTuple):
+    """One pair of brackets. Its entries cover every axis."""
+
+    entries: tuple[Entry, ...]
+    outer: bool = False
+    distinct: bool = False  # the host saw that the index arrays repeat no position
+    exact: bool = False  # a provable length is taken as the length, as a view needs
+
+
+class LayoutLink(NamedTuple):
+    """A strided view: position `a` of `source_shape` is `origin[a] + steps[a] @ view index`."""
+
+    source_shape: Shape
+    shape: Shape
+    origin: tuple[int | Operand, ...]
+    steps: tuple[tuple[int, ...], ...]
+    unique: bool
+
+
+Link = IndexLink | LayoutLink

@@ -1,0 +1,186 @@
+"""Ints, index arrays and masks become entries."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jindex._parse import concrete
+from jindex._parse.entries import (
+    Dim,
+    Mask,
+    Operand,
+    Point,
+    Run,
+    Shape,
+    Trust,
+)
+from jindex._parse.items import TRACED, canonical_item, map_nested
+from jindex._parse.operands import Operands
+from jindex._parse.options import Options
+from jindex._parse.tracers import counting_axis
+
+# A scattered element costs about as much as this many elements of a full pass.
+_SPARSE = 32
+
+
+def parse_int(index: int, axis: int, length: Dim, options: Options, operands: Operands) -> Point:
+    if type(length) is not int:
+        return Point(unseen_operand(index, length, options, operands))
+    position = index + length if index < 0 and options.wrap_negative else index
+    is_inside = 0 <= position < length
+    if not is_inside:
+        _refuse_unless_handled(index, axis, length, options)
+        position = int(concrete.settle(index, length, options))
+    if options.rule == "fill" and not (is_inside and operands.staged):
+        marked = np.asarray(position, concrete.position_dtype(length))
+        return Point(operands.add(marked, Trust.SETTLED))
+    return Point(operands.offset(position, length))
+
+
+def parse_array(
+    index: Any, axis: int, length: Dim, options: Options, operands: Operands
+) -> tuple[Point, Any]:
+    """The entry, and under `jit` its positions if they are constant."""
+    if type(index) is range:
+        if index and type(length) is int:  # before a huge range is spelled out
+            ends = sorted((index[0], index[-1]))
+            _check(ends[0], ends[1], axis, length, options)
+        index = np.arange(index.start, index.stop, index.step)
+    if isinstance(index, TRACED) and (run := _counting_run(index, length)):
+        return Point(run), None
+    if isinstance(index, (*TRACED, list)) or type(length) is not int:
+        return Point(unseen_operand(index, length, options, operands)), None
+    if index.size == 0:
+        return no_positions(index.shape), None
+
+    on_device = not isinstance(index, np.ndarray)
+    wants_constants = operands.staged and concrete.is_cheap_to_see(index)
+    if on_device and not wants_constants and options.rule != "raise":
+        return Point(operands.add(index)), None
+    low, high = concrete.extremes(index)
+    is_inside = _check(low, high, axis, length, options)
+    if on_device and not wants_constants:
+        return Point(operands.add(index, Trust.CHECKED)), None
+
+    positions = np.asarray(index)
+    if low < 0 or high >= length:
+        positions = concrete.settle(positions, length, options)
+    may_skip = options.rule == "fill" and not (is_inside and operands.staged)
+    if operands.staged and not may_skip and (run := concrete.as_run(positions.astype(np.int64))):
+        return Point(run), positions
+    # astype copies, so the caller may change its array while the program is still running.
+    positions = positions.astype(concrete.position_dtype(length))
+    operand = operands.add(positions, Trust.SETTLED if may_skip else Trust.INSIDE)
+    return Point(operand), positions if operands.staged else None
+
+
+def no_positions(shape: Shape, mask_shape: Shape | None = None) -> Point:
+    """An index array whose values do not matter, because nothing is selected."""
+    return Point(Run(0, (0,) * len(shape), shape), mask_shape)
+
+
+def _counting_run(index: Any, length: Dim) -> Run | None:
+    along = counting_axis(index)
+    if along is None:
+        return None
+    count = index.shape[along]
+    fits = count == length or (type(count) is int and type(length) is int and count <= length)
+    steps = tuple(int(axis == along) for axis in range(len(index.shape)))
+    return Run(0, steps, index.shape) if fits else None
+
+
+def _check(low: int, high: int, axis: int, length: int, options: Options) -> bool:
+    """Whether all indices are in range. Raises if some are not and the mode has no answer."""
+    culprit = concrete.offender(low, high, length, options)
+    if culprit is not None:
+        _refuse_unless_handled(culprit, axis, length, options)
+    return culprit is None
+
+
+def _refuse_unless_handled(index: int, axis: int, length: int, options: Options) -> None:
+    if options.rule in ("raise", "promise"):
+        raise IndexError(concrete.range_message(index, axis, length))
+    if length == 0 and options.rule != "fill":
+        raise empty_axis_error(axis)
+
+
+def empty_axis_error(axis: int) -> IndexError:
+    return IndexError(
+        f"jindex: axis {axis} has size 0, so every index is out of range. "
+        'Only mode="fill" or "drop" can index it.'
+    )
+
+
+def unseen_operand(index: Any, length: Dim, options: Options, operands: Operands) -> Operand:
+    """An index whose range only the running program can judge."""
+    if isinstance(index, list):
+        index = map_nested(lambda leaf: _widest(canonical_item(leaf), length, options), index)
+    elif isinstance(index, int | np.ndarray):
+        index = _widest(index, length, options)
+    return operands.add(index)
+
+
+def _widest(index: Any, length: Dim, options: Options) -> Any:
+    """`index` in JAX's widest integer type, with the same meaning under the mode."""
+    dtype = jnp.result_type(int)
+    limits = np.iinfo(dtype)
+    if isinstance(index, int | np.ndarray):
+        is_wide = np.any((index > limits.max) | (index < -limits.max))
+        modulus = _modulus(length) if is_wide and options.rule == "wrap" else 0
+        return concrete.narrowed(index, limits.max, modulus, options).astype(dtype)
+    if not np.can_cast(index.dtype, dtype):
+        if options.rule == "wrap":
+            index = lax.rem(index, np.asarray(_modulus(length), index.dtype))
+        index = lax.min(index, np.asarray(limits.max, index.dtype))
+    return lax.convert_element_type(index, dtype)
+
+
+def _modulus(length: Dim) -> int:
+    if type(length) is not int:
+        raise OverflowError(
+            'jindex: an index this wide cannot take mode="wrap" on an axis whose size is not '
+            "static. Convert it to a signed integer first."
+        )
+    return max(length, 1)
+
+
+def check_mask_shape(mask: Any, axis: int, lengths: Shape) -> None:
+    for offset, (given, length) in enumerate(zip(mask.shape, lengths, strict=True)):
+        if given != length and given != 0 and length is not None:  # NumPy lets an empty mask by
+            raise IndexError(
+                f"jindex: the mask has size {given} where axis {axis + offset} has size {length}. "
+                f"A mask must have the shape of the axes it covers, here {lengths}."
+            )
+
+
+def parse_mask(
+    mask: Any, operands: Operands, may_stay: bool, value_shape: Shape | None
+) -> tuple[Point | Mask, Any]:
+    """The entry, and under `jit` its positions if they are constant.
+
+    A concrete mask stays a mask where the program need not depend on its count, so that a new
+    count compiles nothing. `value_shape` is None where the count decides the result's shape.
+    """
+    size = math.prod(mask.shape)
+    if size == 0:
+        return no_positions((0,), mask.shape), None
+    if isinstance(mask, TRACED):
+        return Mask(operands.add(mask), None), None
+    if may_stay and (value_shape is not None or not concrete.is_cheap_to_see(mask)):
+        trues = concrete.count_trues(mask)
+        is_row_per_true = trues != 1 and value_shape is not None and trues in value_shape
+        # Under jit the count is fixed anyway, and few positions are cheaper than a full pass.
+        is_sparse = operands.staged and trues * _SPARSE < size
+        if not ((is_row_per_true or is_sparse) and concrete.is_cheap_to_see(mask)):
+            snapshot = mask.copy() if isinstance(mask, np.ndarray) else mask
+            return Mask(operands.add(snapshot), trues), None
+    positions = np.flatnonzero(np.asarray(mask))
+    if positions.size == 0:
+        return no_positions((0,), mask.shape), None
+    if operands.staged and (run := concrete.as_run(positions)):
+        return Point(run, mask.shape), positions
+    positions = positions.astype(concrete.position_dtype(size))
+    return Point(operands.add(positions, Trust.INSIDE), mask.shape), positions

@@ -1,0 +1,1 @@
+"""Stage 3: pure functions from a selection to transfer ops. No arrays, no tracing."""

@@ -1,0 +1,104 @@
+"""Emitting ops, and leaving out those that would do nothing."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jindex._normalise.expressions import Affine, Within
+from jindex._parse.entries import DType, Shape
+from jindex._plan import ops
+from jindex._plan.costs import Costs
+from jindex._plan.ops import Axes
+
+
+class Wire(NamedTuple):
+    """An array between two ops."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    axes: Axes = ()
+
+    def along(self, axes: Axes) -> "Wire":
+        return self._replace(axes=tuple(axes))
+
+
+class Builder:
+    def __init__(self, costs: Costs, requires_grad: bool) -> None:
+        self.costs = costs
+        self.requires_grad = requires_grad
+        self.ops: list[ops.Op] = []
+
+    def emit(
+        self, kind: type[ops.Op], *inputs: Wire, like: Wire | None = None, **arguments: Any
+    ) -> Wire:
+        """Add an op. Its result is like its first input, unless `shape` or `dtype` say otherwise."""
+        like = like or (inputs[0] if inputs else Wire("", (), None))
+        shape = tuple(arguments.pop("shape", like.shape))
+        name = f"t{len(self.ops) + 1}"
+        names = tuple(wire.name for wire in inputs)
+        self.ops.append(kind(inputs=names, output=name, shape=shape, **arguments))
+        return Wire(name, shape, arguments.get("dtype", like.dtype), like.axes)
+
+    def cast(self, wire: Wire, dtype: DType) -> Wire:
+        return wire if wire.dtype == dtype else self.emit(ops.Cast, wire, dtype=dtype)
+
+    def reshape(self, wire: Wire, shape: Shape) -> Wire:
+        return wire if wire.shape == tuple(shape) else self.emit(ops.Reshape, wire, shape=shape)
+
+    def flip(self, wire: Wire, backwards: frozenset[int]) -> Wire:
+        """Reverse the wire along these result axes."""
+        pairs = enumerate(zip(wire.axes, wire.shape, strict=True))
+        dimensions = tuple(d for d, (axis, length) in pairs if axis in backwards and length != 1)
+        return self.emit(ops.Flip, wire, axes=dimensions) if dimensions else wire
+
+    def pad(self, wire: Wire, shape: Shape) -> Wire:
+        return wire if wire.shape == tuple(shape) else self.emit(ops.Pad, wire, shape=shape)
+
+    def slice(
+        self, wire: Wire, starts: tuple[Affine, ...], shape: Shape, steps: tuple[int, ...] = ()
+    ) -> Wire:
+        steps = steps or (1,) * len(shape)
+        if any(start.terms for start in starts):
+            spans = tuple((n - 1) * step + 1 for n, step in zip(shape, steps, strict=True))
+            wire = self.emit(ops.DynamicSlice, wire, starts=starts, shape=spans)
+            starts = (Affine(),) * len(starts)
+        if wire.shape == tuple(shape):
+            return wire
+        # A start that lies outside is one whose element is not selected; any other will do.
+        firsts = tuple(
+            max(0, min(start.constant, length - (n - 1) * step - 1)) if start.constant else 0
+            for start, length, n, step in zip(starts, wire.shape, shape, steps, strict=True)
+        )
+        return self.emit(ops.Slice, wire, starts=firsts, steps=steps, shape=shape)
+
+    def select(self, where: tuple[Within, ...], chosen: Wire, otherwise: Wire) -> Wire:
+        if not where:
+            return chosen
+        return self.emit(ops.Select, chosen, otherwise, where=where, axes=chosen.axes)
+
+    def arrange(self, wire: Wire, axes: Axes, shape: Shape) -> Wire:
+        """Transpose, reshape and broadcast the wire to lie along `axes`, in `shape`."""
+        kept = {axis: n for axis, n in zip(wire.axes, wire.shape, strict=True) if n != 1}
+        order = [axis for axis in axes if axis in kept]
+        if order != list(kept):
+            wire = self.reshape(wire, tuple(kept.values()))
+            permutation = tuple(list(kept).index(axis) for axis in order)
+            wire = self.emit(ops.Transpose, wire, order=permutation, shape=[kept[a] for a in order])
+        if math.prod(wire.shape) == math.prod(shape) and 0 not in shape:
+            return self.reshape(wire, shape).along(axes)
+        dtype = wire.dtype
+        # The transpose of a broadcast is a sum.
+        wire = self.cast(wire, accumulator(dtype) if self.requires_grad else dtype)
+        wire = self.reshape(wire, tuple(kept[axis] for axis in order))
+        dimensions = tuple(axes.index(axis) for axis in order)
+        wire = self.emit(ops.Broadcast, wire, dimensions=dimensions, shape=shape)
+        return self.cast(wire, dtype).along(axes)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which sums of `dtype` are kept."""
+    is_short_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if is_short_float else dtype

@@ -1,0 +1,94 @@
+"""Every cost rule, each with its cause.
+
+The rules in `CPU` follow from how XLA's CPU backend compiles, and were measured there. Other
+backends get `PLAIN`: the one primitive that says what is meant.
+"""
+
+import math
+from dataclasses import dataclass
+
+import jax
+
+from jindex._parse.entries import Dim
+
+NEVER = 0
+ALWAYS = math.inf
+
+
+@dataclass(frozen=True)
+class Costs:
+    # The first four bound a dense strategy: it may pass over this many elements per element
+    # written. That keeps a write in a loop proportional to what it selects.
+
+    # Pad and select are vectorised, where a scatter moves one element at a time.
+    interleave: float = NEVER
+    # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
+    inverse_gather: float = NEVER
+    # Ranking a mask is one vectorised pass; listing its positions is a scatter over all of it.
+    ranked_rows: float = NEVER
+    # A strided gather costs an index per element, so a short step is cheaper to read and skip.
+    gathered_span: float = NEVER
+    # A step that divides its axis is a reshape, and the write stays one in-place view copy.
+    fold_steps: bool = False
+    # The transpose of a strided slice is interior padding, which divides for every element.
+    fold_step_gradients: bool = False
+    # XLA transposes all of x, twice, unless a scatter indexes its leading axes.
+    index_leading_axes: bool = False
+    # Scatters run in order, so duplicates need to be settled only for a gradient...
+    in_order: bool = False
+    # ...or for linear_transpose, which is served wherever that costs next to nothing.
+    settled_points: float = 16
+    # Comparing all pairs is one fused loop; a table has to be cleared first; a sort is far slower
+    # than either, but needs no memory beyond the index. Per pair, entry and comparison:
+    pair_cost: float = 1
+    table_cost: float = 1
+    sort_cost: float = 16
+    # How to make XLA finish reading a window of the cotangent before it clears that window.
+    # Without one, it copies the whole buffer in each step of a loop's gradient.
+    fence: str | None = None
+    # A fence costs a few thunks and a pass over the window, so x must be this many windows large.
+    fenced_ratio: float = 8
+    fenced_size: float = 4096
+
+    def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
+        return _is_static(touched, selected) and bool(touched <= bound * selected)
+
+    def duplicate_method(self, points: Dim, positions: Dim) -> str:
+        if not _is_static(points):
+            return "sort"
+        costs = {
+            "pairs": self.pair_cost * points * points,
+            "sort": self.sort_cost * points * math.log2(points + 2),
+        }
+        if _is_static(positions) and positions < 2**31 - 1:
+            costs["table"] = self.table_cost * (positions + 16 * points)
+        return min(costs, key=costs.__getitem__)
+
+    def fence_for(self, size: Dim, window: Dim) -> str | None:
+        pays = _is_static(size, window) and size >= max(
+            self.fenced_size, self.fenced_ratio * window
+        )
+        return self.fence if pays else None
+
+
+def _is_static(*sizes: Dim) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+PLAIN = Costs(interleave=4)
+CPU = Costs(
+    interleave=16,
+    inverse_gather=8,
+    ranked_rows=16,
+    gathered_span=4,
+    fold_steps=True,
+    fold_step_gradients=True,
+    index_leading_axes=True,
+    in_order=True,
+    # Older XLA drops barriers before it orders reads and writes, but cannot see through a cond.
+    fence="barrier" if jax.__version_info__ >= (0, 12) else "cond",
+)
+
+
+def costs_for(backend: str) -> Costs:
+    return CPU if backend == "cpu" else PLAIN

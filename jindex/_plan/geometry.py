@@ -1,0 +1,107 @@
+"""Which axes of a selection are regular runs through x, and which need an index."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jindex._normalise.expressions import Affine, Axis, along
+from jindex._normalise.selection import Selection
+from jindex._parse.entries import Dim, Shape
+from jindex._plan.ops import Address, Axes
+
+
+@dataclass(frozen=True)
+class Track:
+    """What is selected from one axis of x: `length` positions, `step` apart, up from `start`."""
+
+    start: Affine
+    axis: int | None = None
+    length: Dim = 1
+    step: int = 1
+    backwards: bool = False
+
+    @property
+    def span(self) -> Dim:
+        return (self.length - 1) * self.step + 1
+
+
+@dataclass(frozen=True)
+class Geometry:
+    selection: Selection
+    tracks: tuple[Track, ...]
+
+    @property
+    def starts(self) -> tuple[Affine, ...]:
+        return tuple(track.start for track in self.tracks)
+
+    @property
+    def lines(self) -> Axes:
+        return tuple(track.axis for track in self.tracks)
+
+    @property
+    def lengths(self) -> Shape:
+        return tuple(track.length for track in self.tracks)
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return tuple(track.step for track in self.tracks)
+
+    @property
+    def spans(self) -> Shape:
+        return tuple(track.span for track in self.tracks)
+
+    @property
+    def backwards(self) -> frozenset[int]:
+        return frozenset(t.axis for t in self.tracks if t.backwards and t.axis is not None)
+
+    @property
+    def moving(self) -> frozenset[int]:
+        """The result axes along which a window's start moves."""
+        return frozenset().union(*(start.axes for start in self.starts))
+
+    @property
+    def points(self) -> tuple[int, ...]:
+        """The result axes that are not lines, whether they move or only repeat."""
+        shape = self.selection.shape
+        return tuple(a for a in range(len(shape)) if shape[a] != 1 and a not in self.lines)
+
+    def size_of(self, axes: tuple[int, ...]) -> Dim:
+        return math.prod(self.selection.shape[axis] for axis in axes)
+
+    def address(self, points: tuple[int, ...]) -> Address:
+        """The data's axes are in result order, except that windows keep the order of x."""
+        spans = {track.axis: track.span for track in self.tracks if track.axis is not None}
+        windows = iter(spans)
+        axes = tuple(next(windows) if a in spans else a for a in sorted([*points, *spans]))
+        shape = tuple(spans.get(axis, self.selection.shape[axis]) for axis in axes)
+        return Address(self.starts, self.spans, self.lines, axes, shape)
+
+
+def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = None) -> Geometry:
+    """Find the lines of a selection. `allows(axis of x, track)` can turn one down."""
+    dependencies = [coordinate.axes for coordinate in selection.coordinates]
+    conditional = frozenset().union(*(condition.value.axes for condition in selection.conditions))
+    tracks = []
+    for source, coordinate in enumerate(selection.coordinates):
+        track = Track(coordinate)
+        is_inside = selection.is_inside(coordinate, selection.source_shape[source])
+        for atom, step in sorted(coordinate.terms, key=lambda term: -abs(term[1])):
+            if not isinstance(atom, Axis):
+                continue
+            axis, length = atom.axis, selection.shape[atom.axis]
+            start = coordinate - along(axis) * step
+            is_shared = axis in start.axes or sum(axis in axes for axes in dependencies) > 1
+            # A window that pokes out of x is moved or dropped whole, not element by element.
+            if is_shared or (axis in conditional and not is_inside):
+                continue
+            start += (length - 1) * step if step < 0 else 0
+            line = Track(start, axis, length, abs(step), step < 0)
+            is_too_long = (
+                isinstance(line.span, int)
+                and isinstance(n := selection.source_shape[source], int)
+                and line.span > n
+            )
+            if not is_too_long and (allows is None or allows(source, line)):
+                track = line
+        tracks.append(track)
+    return Geometry(selection, tuple(tracks))

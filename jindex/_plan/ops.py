@@ -1,0 +1,201 @@
+"""The transfer ops. A plan is a tuple of these, and nothing else runs.
+
+Ops read and write named arrays. `x` and `value` are the call's own; `t1`, `t2`, ... are results.
+"""
+
+from dataclasses import dataclass
+from typing import dataclass_transform
+
+from jindex._normalise.expressions import Affine, Length, Requirement, Within, axis_name
+from jindex._parse.entries import DType, Shape
+
+# For each axis of an array, the result axis that it runs along. None is an axis of length 1.
+Axes = tuple[int | None, ...]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    inputs: tuple[str, ...]
+    output: str
+    shape: Shape
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a gather or scatter goes: a window of `sizes` from `starts`, for each point."""
+
+    starts: tuple[Affine, ...]
+    sizes: Shape
+    windows: Axes  # for each axis of x
+    axes: tuple[int, ...]  # of the data that is read or written
+    shape: Shape
+
+    @property
+    def points(self) -> tuple[int, ...]:
+        return tuple(axis for axis in self.axes if axis not in self.windows)
+
+    @property
+    def points_shape(self) -> Shape:
+        return tuple(self.shape[self.axes.index(axis)] for axis in self.points)
+
+    def __str__(self) -> str:
+        entries = (
+            str(start) if window is None else f"{start}:+{size}"
+            for start, size, window in zip(self.starts, self.sizes, self.windows, strict=True)
+        )
+        return f"[{', '.join(entries)}] over ({','.join(map(axis_name, self.axes))})"
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """How to find the points that name the same element."""
+
+    keys: tuple[Affine, ...]
+    lengths: Shape
+    axes: tuple[int, ...]
+    shape: Shape
+    where: tuple[Within, ...]
+    method: str  # "pairs", "table" or "sort"
+
+    def __str__(self) -> str:
+        return f"by {self.method}"
+
+
+class Check(Op):
+    """Raise from the running program unless each requirement holds."""
+
+    requirements: tuple[Requirement, ...]
+
+
+class Full(Op):
+    fill: int | float | bool
+    dtype: DType
+
+
+class Cast(Op):
+    dtype: DType
+
+
+class Reshape(Op):
+    pass
+
+
+class Transpose(Op):
+    order: tuple[int, ...]
+
+
+class Flip(Op):
+    axes: tuple[int, ...]
+
+
+class Broadcast(Op):
+    dimensions: tuple[int, ...]
+
+
+class Pad(Op):
+    """Extend each axis at its end."""
+
+
+class Slice(Op):
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+class DynamicSlice(Op):
+    starts: tuple[Affine, ...]
+
+
+class Gather(Op):
+    at: Address
+    unique: bool = False
+    sorted: bool = False
+
+
+class Select(Op):
+    """The first input where the conditions hold, and the second elsewhere."""
+
+    where: tuple[Within, ...]
+    axes: Axes
+
+
+class Combine(Op):
+    """`update(old, value)` where the conditions hold, and `old` elsewhere."""
+
+    update: str
+    where: tuple[Within, ...]
+    axes: Axes
+
+
+class Interleave(Op):
+    """The second input at every step of the first."""
+
+    steps: tuple[int, ...]
+
+
+class ViewCopy(Op):
+    """Copy a value into a window of the buffer, in place if the buffer can be reused."""
+
+    starts: tuple[Affine, ...]
+
+
+class Overwrite(Op):
+    """A new array with a value in one window: the functional twin of `ViewCopy`."""
+
+    starts: tuple[Affine, ...]
+    fence: str | None = None
+
+
+class Scatter(Op):
+    at: Address
+    update: str
+    where: tuple[Within, ...] = ()
+    unique: bool = False
+    sorted: bool = False
+    # Write only the last of each group of duplicates.
+    last: Duplicates | None = None
+    # The CPU writes in order, so there the last write wins by itself.
+    in_order: bool = False
+    fence: str | None = None
+
+
+class Materialise(Op):
+    """Keep XLA from reading the source again in each consumer."""
+
+    starts: tuple[Affine, ...]
+
+
+class Fold(Op):
+    """Apply an update once per occurrence; the last duplicate ends up with the result."""
+
+    update: str
+    duplicates: Duplicates
+    axes: Axes
+
+
+class SumDuplicates(Op):
+    """Give the last of each group of duplicates the group's sum."""
+
+    duplicates: Duplicates
+    axes: Axes
+
+
+class InverseGather(Op):
+    """Write along one axis by looking up, for each of its positions, the point that lands there."""
+
+    axis: int
+    points: Duplicates
+
+
+class Total(Op):
+    """The sum of all elements, or their mean if there is a second input to divide by."""
+
+    dtype: DType
+
+
+class Size(Op):
+    lengths: tuple[Length, ...]
+    dtype: DType

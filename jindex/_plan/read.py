@@ -1,0 +1,191 @@
+"""Plans for reads and for sums."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+from jax.dtypes import canonicalize_dtype
+
+from jindex._normalise.expressions import Affine, Axis, Length, along, of
+from jindex._normalise.selection import Selection
+from jindex._parse.entries import DType, Shape
+from jindex._plan import ops
+from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.geometry import Geometry, Track, survey
+from jindex._plan.spread import spread
+
+
+def read(b: Builder, x: Wire, selection: Selection, fill: Wire | None, fills: bool) -> Wire:
+    """`fill` is the user's fill value. Without one, `fills` says whether the mode is "fill"."""
+    data = _elements(b, x, selection)
+    if fill is not None or not fills:
+        if selection.conditions and fill is None:
+            fill = b.emit(ops.Full, fill=0, dtype=x.dtype)
+        return b.select(selection.conditions, data, fill or data)
+    for conditions, value in ((selection.in_range, _missing(x.dtype)), (selection.in_length, 0)):
+        if conditions:
+            data = b.select(conditions, data, b.emit(ops.Full, fill=value, dtype=x.dtype))
+    return data
+
+
+def total(
+    b: Builder,
+    x: Wire,
+    selection: Selection,
+    fill: Wire | None,
+    fills: bool,
+    count: tuple[Length, ...] | None,
+) -> Wire:
+    """The sum of what a read gives, without its padding. With `count`, the mean."""
+    if not fills:  # elements that are out of range would be lost in the rewrite
+        selection = replace(selection, in_range=(), in_length=selection.conditions)
+    if not selection.in_range:
+        selection, _ = spread(selection, lambda *_: True, lambda _: True)
+    data = _elements(b, x, selection)
+    if selection.in_range:
+        fill = fill or b.emit(ops.Full, fill=_missing(x.dtype), dtype=x.dtype)
+        data = b.select(selection.in_range, data, fill)
+    if selection.in_length:
+        data = b.select(selection.in_length, data, b.emit(ops.Full, fill=0, dtype=x.dtype))
+    dtype = _total_dtype(x.dtype, is_mean=count is not None)
+    inputs = [b.cast(data, accumulator(dtype))]
+    if count is not None:
+        inputs.append(b.emit(ops.Size, lengths=count, dtype=accumulator(dtype)))
+    return b.cast(b.emit(ops.Total, *inputs, shape=(), dtype=accumulator(dtype)), dtype)
+
+
+def _total_dtype(dtype: DType, is_mean: bool) -> DType:
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    if is_mean:
+        return jnp.result_type(float)
+    return canonicalize_dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def _missing(dtype: DType) -> int | float | bool:
+    """JAX's default for a value that is out of range."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return math.nan
+    if jnp.issubdtype(dtype, jnp.integer):
+        limits = jnp.iinfo(dtype)
+        return int(limits.min or limits.max)
+    return dtype == np.bool_
+
+
+def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
+    axes = tuple(range(len(selection.shape)))
+    if 0 in selection.shape or 0 in x.shape:
+        return b.emit(ops.Full, fill=0, dtype=x.dtype, shape=selection.shape).along(axes)
+    x, selection = _tiled(b, b.reshape(x, selection.source_shape), selection)
+    geometry = survey(selection)
+    if not geometry.moving:
+        return b.arrange(read_view(b, x, geometry), axes, selection.shape)
+
+    def is_worth_its_span(_: int, line: Track) -> bool:
+        return line.step == 1 or line.step <= b.costs.gathered_span
+
+    geometry = survey(selection, is_worth_its_span)
+    if b.requires_grad:
+        geometry = for_scatter(b, geometry, is_worth_its_span)
+    # The transpose of a gather is a sum.
+    sums = b.requires_grad and not selection.unique
+    source = b.cast(x, accumulator(x.dtype) if sums else x.dtype)
+    data = b.cast(gather(b, source, geometry, tuple(sorted(geometry.moving))), x.dtype)
+    return b.arrange(data, axes, selection.shape)
+
+
+def for_scatter(b: Builder, geometry: Geometry, allows: Callable[[int, Track], bool]) -> Geometry:
+    """The geometry in which XLA need not transpose x to scatter into it."""
+    indexed = [source for source, start in enumerate(geometry.starts) if start != Affine()]
+    if not b.costs.index_leading_axes or not indexed:
+        return geometry
+    return survey(geometry.selection, lambda s, line: s >= indexed[-1] and allows(s, line))
+
+
+def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
+    """The selected window of x, with one axis for each of x's, in the selection's direction."""
+    return b.flip(window_of(b, x, geometry), geometry.backwards)
+
+
+def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
+    """The selected window of x, with one axis for each of x's, in x's direction."""
+    x = x.along(geometry.lines)
+    if b.requires_grad and b.costs.fold_step_gradients and max(geometry.steps, default=1) > 1:
+        return _every_step(b, b.slice(x, geometry.starts, geometry.spans), geometry.steps)
+    window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
+    return _materialised(b, window, x, geometry.starts)
+
+
+def _materialised(b: Builder, window: Wire, x: Wire, starts: tuple[Affine, ...]) -> Wire:
+    moving = tuple(start for start in starts if start.terms and not start.axes)
+    fence = b.costs.fence_for(math.prod(x.shape), math.prod(window.shape))
+    if b.requires_grad and moving and fence == "cond":
+        return b.emit(ops.Materialise, window, starts=moving)
+    return window
+
+
+def _every_step(b: Builder, window: Wire, steps: tuple[int, ...]) -> Wire:
+    lengths = tuple(
+        n if s == 1 else (n - 1) // s + 1 for n, s in zip(window.shape, steps, strict=True)
+    )
+    if not (b.requires_grad and b.costs.fold_step_gradients):
+        return b.slice(window, (Affine(),) * len(steps), lengths, steps)
+    padded = b.pad(window, tuple(n * step for n, step in zip(lengths, steps, strict=True)))
+    folded = b.reshape(padded, folded_shape(lengths, steps, steps))
+    firsts = b.slice(folded, (Affine(),) * len(folded.shape), folded_shape(lengths, steps))
+    return b.reshape(firsts, lengths)
+
+
+def folded_shape(rows: Shape, steps: tuple[int, ...], columns: Shape | None = None) -> Shape:
+    """A shape in which each strided axis is split in two."""
+    triples = zip(rows, steps, columns or (1,) * len(rows), strict=True)
+    return tuple(
+        n for row, step, column in triples for n in ((row, column) if step > 1 else (row,))
+    )
+
+
+def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
+    """The selected elements, laid out as the geometry's address says."""
+    selection, address = geometry.selection, geometry.address(points)
+    # Where a condition fails the position is arbitrary, so nothing can be promised of it.
+    is_exact = not selection.conditions
+    data = b.emit(
+        ops.Gather,
+        x,
+        at=address,
+        unique=selection.unique and is_exact and max(geometry.steps) == 1,
+        sorted=selection.sorted and is_exact and len(points) == 1,
+        shape=address.shape,
+    ).along(address.axes)
+    steps = {track.axis: track.step for track in geometry.tracks}
+    data = _every_step(b, data, tuple(steps.get(axis, 1) for axis in address.axes))
+    return b.flip(data, geometry.backwards)
+
+
+def _tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
+    """Split each axis of x that holds blocks which do not overlap, so that it can be sliced."""
+    for source, coordinate in enumerate(selection.coordinates):
+        runs = {atom.axis: step for atom, step in coordinate.terms if isinstance(atom, Axis)}
+        start = coordinate - sum((along(axis) * step for axis, step in runs.items()), Affine())
+        if len(runs) < 2 or start.axes or selection.conditions:
+            continue
+        outer = max(runs, key=lambda axis: abs(runs[axis]))
+        pitch, count = abs(runs[outer]), selection.shape[outer]
+        inner = coordinate - start - along(outer) * runs[outer]
+        low, high = inner.bounds(selection.shape)
+        if high - low >= pitch or sum(outer in c.axes for c in selection.coordinates) > 1:
+            continue
+        block = along(outer) if runs[outer] > 0 else of(count - 1) - along(outer)
+        first = start + int(low) + min(runs[outer], 0) * (count - 1)
+        before, after = x.shape[:source], x.shape[source + 1 :]
+        starts = (*[Affine()] * len(before), first, *[Affine()] * len(after))
+        x = b.slice(x, starts, (*before, (count - 1) * pitch + int(high - low) + 1, *after))
+        x = b.reshape(b.pad(x, (*before, count * pitch, *after)), (*before, count, pitch, *after))
+        coordinates = list(selection.coordinates)
+        coordinates[source : source + 1] = block, inner - int(low)
+        return _tiled(
+            b, x, replace(selection, source_shape=x.shape, coordinates=tuple(coordinates))
+        )
+    return x, selection

@@ -1,0 +1,60 @@
+"""Choosing between the plans for a write."""
+
+from dataclasses import replace
+
+from jindex._normalise.expressions import Affine, along
+from jindex._normalise.selection import Selection
+from jindex._parse.values import working_dtype
+from jindex._plan.builder import Builder, Wire
+from jindex._plan.geometry import survey
+from jindex._plan.read import read
+from jindex._plan.scatter_write import write_points
+from jindex._plan.spread import spread
+from jindex._plan.view_write import can_write_view, write_view
+
+
+def write(
+    b: Builder, x: Wire, selection: Selection, update: str, value: Wire | None, once: bool
+) -> Wire:
+    """`value` is None for `apply`."""
+    if 0 in selection.shape or 0 in x.shape:
+        return x
+    if not selection.source_shape:  # a scatter needs an axis to index
+        selection = replace(selection, source_shape=(1,), coordinates=(Affine(),))
+    if value is not None:
+        value = _aligned(b, b.cast(value, working_dtype(x.dtype, value.dtype, update)), selection)
+    selection, value = _spread(b, selection, value)
+    source = b.reshape(x, selection.source_shape)
+    geometry = survey(selection)
+    if can_write_view(b, source, geometry):
+        return b.reshape(write_view(b, source, geometry, update, value), x.shape)
+    return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
+
+
+def _aligned(b: Builder, value: Wire, selection: Selection) -> Wire:
+    """The value along the last result axes, without the extra leading axes that NumPy allows."""
+    rank = len(selection.shape)
+    value = b.reshape(value, value.shape[max(len(value.shape) - rank, 0) :])
+    return value.along(tuple(range(rank - len(value.shape), rank)))
+
+
+def _spread(b: Builder, selection: Selection, value: Wire | None) -> tuple[Selection, Wire | None]:
+    varying = (
+        {a for a, n in zip(value.axes, value.shape, strict=True) if n != 1} if value else set()
+    )
+
+    def over_mask(axis: int, length: int) -> bool:
+        if axis not in varying:
+            return True
+        return b.costs.is_dense(b.costs.ranked_rows, length, selection.shape[axis])
+
+    spread_out, old_positions = spread(selection, over_mask, lambda axis: axis not in varying)
+    if value is None or not varying & old_positions.keys():
+        return spread_out, value
+    coordinates = tuple(
+        Affine() if axis not in varying or axis is None else old_positions.get(axis, along(axis))
+        for axis in value.axes
+    )
+    shape = tuple(n if axis in varying else 1 for axis, n in enumerate(spread_out.shape))
+    rows = Selection(value.shape, shape, coordinates, (None,) * len(shape), unique=False)
+    return spread_out, read(b, value, rows, None, False)
