@@ -161,7 +161,8 @@ def _most(selection: Selection, axis: int, extent: Extent) -> float:
 
 
 def _sized(selection: Selection, sizes: tuple[int, ...]) -> list[tuple[int, Extent]]:
-    for is_meant in _SIZED:
+    unproved = sum(_SIZED[0](extent) for _, extent in _extents(selection))
+    for is_meant in _SIZED if unproved <= len(sizes) else ():
         axes = [(axis, extent) for axis, extent in _extents(selection) if is_meant(extent)]
         if len(axes) == len(sizes):
             return axes

@@ -1,0 +1,26 @@
+"""Costs that force each lowering strategy, whatever the planner would pick."""
+
+from dataclasses import replace
+
+from jindex._plan.costs import ALWAYS, CPU, NEVER, PLAIN
+
+_SPARSE = replace(CPU, interleave=NEVER, inverse_gather=NEVER, ranked_rows=NEVER, gathered_span=NEVER)
+_FENCED = replace(CPU, fenced_ratio=0, fenced_size=0)
+
+STRATEGIES = {
+    "cpu": CPU,
+    "plain": PLAIN,
+    "dense": replace(
+        CPU,
+        interleave=ALWAYS,
+        inverse_gather=ALWAYS,
+        ranked_rows=ALWAYS,
+        gathered_span=ALWAYS,
+        fold_steps=False,
+    ),
+    "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER),
+    "by_table": replace(_SPARSE, in_order=False, table_cost=0),
+    "by_sort": replace(PLAIN, sort_cost=0),
+    "barrier": replace(_FENCED, fence="barrier"),
+    "cond": replace(_FENCED, fence="cond"),
+}
