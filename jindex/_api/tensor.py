@@ -17,7 +17,7 @@ from jindex._api.operators import ArrayOperators
 from jindex._api.unsized import Unsized
 from jindex._dispatch.call import Brackets, Chain, as_array, call, parse_chain, shape_after
 from jindex._parse.index import parse_index
-from jindex._parse.items import canonical_items, is_basic, is_int
+from jindex._parse.items import canonical_items, is_basic, is_int, is_same_index
 from jindex._parse.layout import Layout, complete_shape
 from jindex._parse.operands import Operands
 from jindex._parse.options import parse_options
@@ -153,7 +153,7 @@ class Tensor(ArrayOperators):
     def _is_view_of(self, parent: Tensor, index: Any) -> bool:
         """`t[index] += v` ends by assigning a view to itself, which needs no work."""
         chain, own_index = self._source or (None, None)
-        return self._buffer is parent._buffer and chain is parent._chain and own_index is index
+        return self._buffer is parent._buffer and chain is parent._chain and is_same_index(own_index, index)
 
     def _augment(self, update: str, value: Any) -> None:
         self._check_overlap()

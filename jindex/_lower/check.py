@@ -121,17 +121,19 @@ def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> Non
         _report_p.bind(*arrays, complaints=complaints)
         return
 
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.size != devices:  # under jit(in_shardings=...) the types show no mesh
+        mesh = jax.sharding.AbstractMesh((devices,), ("devices",))
+
     def on_each_device(first: Any, *rest: Any) -> None:
         # The collective makes all devices meet here, so none is left waiting in another one.
-        _report_p.bind(lax.pmax(first, "jindex"), *rest, complaints=complaints)
+        _report_p.bind(lax.pmax(first, mesh.axis_names), *rest, complaints=complaints)
 
-    mesh = jax.sharding.get_abstract_mesh()
-    if mesh.size != devices or mesh.empty:
-        mesh = jax.sharding.AbstractMesh((devices,), ("jindex",))
+    everywhere = jax.shard_map(
+        on_each_device, mesh=mesh, in_specs=jax.P(), out_specs=None, check_vma=False
+    )
     with jax.sharding.use_abstract_mesh(mesh):
-        jax.shard_map(on_each_device, mesh=mesh, in_specs=jax.P(), out_specs=None, check_vma=False)(
-            *arrays
-        )
+        everywhere(*arrays)
 
 
 def _report_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) -> list[Any]:

@@ -97,10 +97,21 @@ def _transpose(op: ops.Transpose, context: Context, x: Any) -> Any:
 
 @_rule
 def _flip(op: ops.Flip, context: Context, x: Any) -> Any:
-    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):  # rev does not take keys
-        flipped = lax.rev(jax.random.key_data(x), op.axes)
-        return jax.random.wrap_key_data(flipped, impl=jax.random.key_impl(x))
-    return lax.rev(x, op.axes)
+    return _also_on_keys(lambda x: lax.rev(x, op.axes), x)
+
+
+def _padded(x: Any, widths: list[tuple[int, int, int]]) -> Any:
+    def pad(x: Any) -> Any:
+        return lax.pad(x, np.zeros((), x.dtype), widths + [(0, 0, 0)] * (x.ndim - len(widths)))
+
+    return _also_on_keys(pad, x)
+
+
+def _also_on_keys(move: Callable[[Any], Any], x: Any) -> Any:
+    """For the primitives that do not take PRNG keys."""
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(move(jax.random.key_data(x)), impl=jax.random.key_impl(x))
+    return move(x)
 
 
 @_rule
@@ -111,7 +122,7 @@ def _broadcast(op: ops.Broadcast, context: Context, x: Any) -> Any:
 @_rule
 def _pad(op: ops.Pad, context: Context, x: Any) -> Any:
     widths = [(0, new - old, 0) for new, old in zip(op.shape, x.shape, strict=True)]
-    return lax.pad(x, lax.full((), 0, x.dtype), widths)
+    return _padded(x, widths)
 
 
 @_rule
@@ -155,8 +166,8 @@ def _combine(op: ops.Combine, context: Context, old: Any, *value: Any) -> Any:
 @_rule
 def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -> Any:
     gaps = [(0, 0, step - 1) for step in op.steps]
-    is_written = lax.pad(lax.full(value.shape, True), np.False_, gaps)
-    return lax.select(is_written, lax.pad(value, lax.full((), 0, value.dtype), gaps), window)
+    is_written = _padded(lax.full(value.shape, True), gaps)
+    return lax.select(is_written, _padded(value, gaps), window)
 
 
 @_rule

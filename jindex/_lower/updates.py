@@ -77,9 +77,7 @@ def _applied(function: Any, old: jax.Array) -> jax.Array:
             f"{result.shape}. For anything else, get the elements and set the result."
         )
     check_result(result, old.dtype)
-    if result.dtype != old.dtype or result.weak_type != old.weak_type:
-        result = lax.convert_element_type(result, old.dtype)
-    return spread_to(result, old.shape)
+    return spread_to(lax.convert_element_type(result, old.dtype), old.shape)
 
 
 def _closes_over_tracers(step: Callable[[jax.Array], jax.Array], old: jax.Array) -> bool:

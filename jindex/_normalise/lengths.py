@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import Requirement, Table, Within, along
 from jindex._normalise.selection import Extent, Selection
-from jindex._parse.entries import Shape
+from jindex._parse.entries import Dim, Shape
 from jindex._parse.options import OTHER_MODES, Options
 
 _TO_CUT = f"To cut it off instead, pass {OTHER_MODES} on the call."
@@ -37,26 +37,32 @@ def fit_reduction(selection: Selection, options: Options) -> Selection:
 
 def fit_write(selection: Selection, options: Options, value_shape: Shape) -> Selection:
     selection = _fit_sizes(selection, options)
-    rank = len(selection.shape)
-    given = ((1,) * rank + value_shape)[len(value_shape) :]
-    shape = [
-        n if e is None else e.known for n, e in zip(selection.shape, selection.extents, strict=True)
-    ]
-    has_extra_axes = any(n != 1 for n in value_shape[: max(len(value_shape) - rank, 0)])
-    if has_extra_axes or any(
-        n is not None and g not in (1, n) for g, n in zip(given, shape, strict=True)
-    ):
-        shown = str(tuple(shape)).replace("None", "?")
-        raise ValueError(
-            f"jindex: cannot broadcast a value of shape {value_shape} to the selection's shape "
-            f"{shown}. Counting from the end, each of its axes must match or have size 1."
-        )
+    shape: list[Dim] = list(selection.shape)
     for axis, extent in _extents(selection):
-        if given[axis] != 1 and extent.known is not None:
-            selection = selection.with_axis(axis, extent.known)
+        # What could as well have been traced is cut as it would be then.
+        is_cut = options.may_cut and extent.origin in ("mask", "arrays")
+        shape[axis] = None if is_cut else extent.known
+    given = _aligned(value_shape, shape)
+    for axis, _ in _extents(selection):
+        if given[axis] != 1 and shape[axis] is not None:
+            selection = selection.with_axis(axis, shape[axis])
         elif given[axis] != 1:
             selection = fix_length(selection, axis, given[axis], options, "the value")
     return _left_open(selection).simplified()
+
+
+def _aligned(value_shape: Shape, shape: list[Dim]) -> Shape:
+    """The value's shape at the selection's rank. None in `shape` matches any length."""
+    padded = (1,) * len(shape) + value_shape
+    extra, given = padded[: len(value_shape)], padded[len(value_shape) :]
+    pairs = zip(given, shape, strict=True)
+    if any(n != 1 for n in extra) or any(n is not None and g not in (1, n) for g, n in pairs):
+        raise ValueError(
+            f"jindex: cannot broadcast a value of shape {value_shape} to the selection's shape "
+            f"{str(tuple(shape)).replace('None', '?')}. Counting from the end, each of its axes "
+            "must match or have size 1."
+        )
+    return given
 
 
 def needs_size(selection: Selection) -> TypeError:

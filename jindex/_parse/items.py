@@ -61,6 +61,13 @@ def is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is Ellipsis or is_int(item)
 
 
+def is_same_index(a: Any, b: Any) -> bool:
+    """Whether these are the two uses of the index in `t[index] += v`."""
+    if type(a) is slice and type(b) is slice:  # Python may build a plain slice anew for each
+        return a.start is b.start and a.stop is b.stop and a.step is b.step
+    return a is b
+
+
 def axes_covered(item: Any) -> int:
     """How many axes of the array a canonical item indexes."""
     if item is None or item is Ellipsis or type(item) is bool:

@@ -63,7 +63,7 @@ def _from_device(value: Any, dtype: DType, update: str) -> Any:
     if value.dtype == dtype and update == "set":
         return value
     kind = _kind(value.dtype)
-    if value.weak_type and update != "set":
+    if kind != _OTHER and value.weak_type and update != "set":
         _check_kinds(_UNSIGNED if kind == _SIGNED else kind, value.dtype, dtype, update)
         if value.dtype == dtype:
             return value
@@ -152,7 +152,7 @@ def check_result(result: Any, dtype: DType) -> None:
     """Refuse a result of `apply`'s function that same_kind casting cannot store."""
     kind = _kind(result.dtype)
     if result.dtype != dtype and (
-        (_UNSIGNED if result.weak_type and kind == _SIGNED else kind) > _kind(dtype)
+        (_UNSIGNED if kind == _SIGNED and result.weak_type else kind) > _kind(dtype)
         or _kind(dtype) == _OTHER
     ):
         raise _cast_error(result.dtype, dtype, "apply", "Cast the function's result")

@@ -59,6 +59,8 @@ def total(
 def _total_dtype(dtype: DType, is_mean: bool) -> DType:
     if jnp.issubdtype(dtype, jnp.inexact):
         return dtype
+    if not isinstance(dtype, np.dtype):
+        raise TypeError(f"jindex: cannot add up {dtype}. Convert it with jax.random.key_data.")
     if is_mean:
         return jnp.result_type(float)
     return canonicalize_dtype(np.uint64 if dtype.kind == "u" else np.int64)
