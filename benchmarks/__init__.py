@@ -1,0 +1,1 @@
+"""jindex beside native JAX. Run `python -m benchmarks --help`."""

@@ -1,0 +1,76 @@
+"""Timing rivals alternately, so that drift in the machine falls on all of them alike."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@dataclass
+class Race:
+    """Functions of no arguments that do the same job. "native" and "jindex" must be among them."""
+
+    runners: dict[str, Callable]
+    # Whether a runner's result is compared with native's.
+    compared: tuple[str, ...] = ("jindex",)
+    calls: int = 1
+    temporary_bytes: dict[str, int] = field(default_factory=dict)
+
+
+def jitted_race(functions, *arguments, donate=False, **others):
+    """A race between jitted `functions`. With `donate`, each feeds its result back as argument 0."""
+    arguments = jax.tree.map(jnp.asarray, arguments)
+    race = Race({}, tuple(name for name in functions if name not in ("native", "copy")))
+    for name, function in functions.items():
+        jitted = jax.jit(function, donate_argnums=0 if donate else ())
+        memory = jitted.lower(*arguments).compile().memory_analysis()
+        race.temporary_bytes[name] = memory.temp_size_in_bytes
+        race.runners[name] = _feeding_back(jitted, arguments) if donate else _on(jitted, arguments)
+    race.runners.update(others)
+    return race
+
+
+def _on(function, arguments):
+    return lambda: function(*arguments)
+
+
+def _feeding_back(function, arguments):
+    state = [jax.tree.map(jnp.array, arguments[0])]
+
+    def run():
+        state[0] = function(state[0], *arguments[1:])
+        return state[0]
+
+    return run
+
+
+def seconds(race, budget):
+    """The lower quartile of each runner's time per call, once the results are seen to agree."""
+    results = {name: jax.block_until_ready(run()) for name, run in race.runners.items()}
+    for name in race.compared:
+        for ours, theirs in zip(*(jax.tree.leaves(results[n]) for n in (name, "native")), strict=True):
+            _assert_close(ours, theirs)
+    del results
+    samples = {name: [] for name in race.runners}
+    deadline = time.perf_counter() + budget
+    while time.perf_counter() < deadline or len(samples["native"]) < 4:
+        # Whoever runs later finds the inputs in cache, so the order turns round too.
+        order = list(race.runners.items())[:: 1 if len(samples["native"]) % 2 else -1]
+        for name, run in order:
+            start = time.perf_counter()
+            for _ in range(race.calls):
+                result = run()
+            jax.block_until_ready(result)
+            samples[name].append((time.perf_counter() - start) / race.calls)
+            del result
+    return {name: float(np.percentile(times, 25)) for name, times in samples.items()}
+
+
+def _assert_close(ours, theirs):
+    tolerance = 0.1 if theirs.dtype == jnp.bfloat16 else 1e-3
+    ours, theirs = np.asarray(ours, np.float32), np.asarray(theirs, np.float32)
+    scale = np.abs(theirs).max(initial=0)
+    np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * scale / 10)
