@@ -20,7 +20,7 @@ hypothesis.settings.register_profile(
     derandomize=not _fuzz,
     database=None,
     deadline=None,
-    phases=[hypothesis.Phase.generate] ,
+    phases=[hypothesis.Phase.generate],
     report_multiple_bugs=False,
     suppress_health_check=list(hypothesis.HealthCheck),
 )

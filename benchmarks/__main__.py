@@ -51,7 +51,9 @@ def main():
     if unknown := set(options.groups) - set(available):
         parser.error(f"unknown group {min(unknown)}")
 
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}. Times in us, temporaries in KB.")
+    print(
+        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}. Times in us, temporaries in KB."
+    )
     for group in options.groups or available:
         print(f"\n{group:56}{'ratio':>7}{'native':>10}{'jindex':>10}{'temp':>14}")
         for name, build in available[group]:
@@ -61,7 +63,9 @@ def main():
                 results.setdefault(group, {})[name] = times
                 print(row(name, times, race.temporary_bytes), flush=True)
         if ratios := [t["native"] / t["jindex"] for t in results.get(group, {}).values()]:
-            print(f"{'geometric mean':56}{statistics.geometric_mean(ratios):7.2f}  worst {min(ratios):.2f}")
+            print(
+                f"{'geometric mean':56}{statistics.geometric_mean(ratios):7.2f}  worst {min(ratios):.2f}"
+            )
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 
@@ -70,7 +74,9 @@ def row(name, times, temporary):
     native, ours = times["native"], times["jindex"]
     memory = "/".join(str(temporary[k] // 1024) for k in ("native", "jindex") if k in temporary)
     others = "".join(f"  {other} {times[other] * 1e6:.0f}" for other in OTHERS if other in times)
-    return f"{name:56}{native / ours:7.2f}{native * 1e6:10.0f}{ours * 1e6:10.0f}{memory:>14}{others}"
+    return (
+        f"{name:56}{native / ours:7.2f}{native * 1e6:10.0f}{ours * 1e6:10.0f}{memory:>14}{others}"
+    )
 
 
 if __name__ == "__main__":

@@ -112,7 +112,9 @@ def limits():
         yield named("x[idx] += v", "add", shape, ints(rows, 16_384), dtype)
         yield named("x[9:-9, 3:90]", "get", shape, s_[9:-9, 3:90], dtype)
         yield named("x[9:900, 3:90] = v", "set", shape, s_[9:900, 3:90], dtype)
-        yield named("x[rows, idx]", "get", shape, (Constant(np.arange(rows)), ints(width, rows)), dtype)
+        yield named(
+            "x[rows, idx]", "get", shape, (Constant(np.arange(rows)), ints(width, rows)), dtype
+        )
     yield named("x[idx]", "get", (1_000_000,), ints(1_000_000, 300_000), I32)
     yield named("x[idx] += v", "add", (1000,), ints(1000, 500_000))
     yield named("x[idx] = v", "set", (40_000, 64), distinct(40_000, 9000))

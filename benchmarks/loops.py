@@ -62,9 +62,13 @@ def tensor_rows():
 
 def iteration():
     def gradient(rows):
-        return jax.grad(lambda x: sum(jnp.sin(k * jnp.asarray(row)).sum() for k, row in enumerate(rows(x))))
+        return jax.grad(
+            lambda x: sum(jnp.sin(k * jnp.asarray(row)).sum() for k, row in enumerate(rows(x)))
+        )
 
-    return jitted_race({"native": gradient(jnp.unstack), "jindex": gradient(jx.Tensor)}, data((128, 2048)))
+    return jitted_race(
+        {"native": gradient(jnp.unstack), "jindex": gradient(jx.Tensor)}, data((128, 2048))
+    )
 
 
 def checks():

@@ -32,7 +32,9 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-@program(lambda: (normal(5000, 48), normal(48, 48) / 7, ints(5000, 40_000), ints(4999, 40_000)), (0, 1))
+@program(
+    lambda: (normal(5000, 48), normal(48, 48) / 7, ints(5000, 40_000), ints(4999, 40_000)), (0, 1)
+)
 def graph_convolution(ix, xp, nodes, weights, senders, receivers):
     degree = ix.add(xp.ones(len(nodes)), receivers, 1.0)
     for _ in range(2):
@@ -78,7 +80,16 @@ def particle_in_cell(ix, xp, position, charge):
     return (sum(weight * ix.get(grid, (i + a, j + b)) for a, b, weight in corners),)
 
 
-@program(lambda: (normal(16, 4, 3000), normal(16, 4, 200, 32), ints(3000, 40), ints(4, 16, 4), ints(200)), (0, 1))
+@program(
+    lambda: (
+        normal(16, 4, 3000),
+        normal(16, 4, 200, 32),
+        ints(3000, 40),
+        ints(4, 16, 4),
+        ints(200),
+    ),
+    (0, 1),
+)
 def beam_search_step(ix, xp, logits, history, banned, parents, step):
     scores = jax.nn.log_softmax(ix.set(logits, s_[..., banned], -30.0))
     batch = ix.get(xp.arange(16), s_[:, None])

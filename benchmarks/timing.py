@@ -51,20 +51,27 @@ def seconds(race, budget):
     """The lower quartile of each runner's time per call, once the results are seen to agree."""
     results = {name: jax.block_until_ready(run()) for name, run in race.runners.items()}
     for name in race.compared:
-        for ours, theirs in zip(*(jax.tree.leaves(results[n]) for n in (name, "native")), strict=True):
+        for ours, theirs in zip(
+            *(jax.tree.leaves(results[n]) for n in (name, "native")), strict=True
+        ):
             _assert_close(ours, theirs)
     del results
-    samples = {name: [] for name in race.runners}
+    # Whoever runs finds the caches as the last one left them, so the two rivals have only each other.
+    pair = {name: race.runners[name] for name in ("native", "jindex")}
+    others = {name: run for name, run in race.runners.items() if name not in pair}
+    return _alternately(pair, race.calls, budget) | _alternately(others, race.calls, budget / 4)
+
+
+def _alternately(runners, calls, budget):
+    samples = {name: [] for name in runners}
     deadline = time.perf_counter() + budget
-    while time.perf_counter() < deadline or len(samples["native"]) < 4:
-        # Whoever runs later finds the inputs in cache, so the order turns round too.
-        order = list(race.runners.items())[:: 1 if len(samples["native"]) % 2 else -1]
-        for name, run in order:
+    while any(len(times) < 4 or time.perf_counter() < deadline for times in samples.values()):
+        for name, run in runners.items():
             start = time.perf_counter()
-            for _ in range(race.calls):
+            for _ in range(calls):
                 result = run()
             jax.block_until_ready(result)
-            samples[name].append((time.perf_counter() - start) / race.calls)
+            samples[name].append((time.perf_counter() - start) / calls)
             del result
     return {name: float(np.percentile(times, 25)) for name, times in samples.items()}
 

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 from jindex._plan.costs import ALWAYS, CPU, NEVER, PLAIN
 
-_SPARSE = replace(CPU, interleave=NEVER, inverse_gather=NEVER, ranked_rows=NEVER, gathered_span=NEVER)
+_SPARSE = replace(
+    CPU,
+    interleave=NEVER,
+    inverse_gather=NEVER,
+    inverse_sums=NEVER,
+    ranked_rows=NEVER,
+    gathered_span=NEVER,
+)
 _FENCED = replace(CPU, fenced_ratio=0, fenced_size=0)
 
 STRATEGIES = {
@@ -14,11 +21,13 @@ STRATEGIES = {
         CPU,
         interleave=ALWAYS,
         inverse_gather=ALWAYS,
+        inverse_sums=ALWAYS,
         ranked_rows=ALWAYS,
         gathered_span=ALWAYS,
         fold_steps=False,
     ),
-    "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER),
+    "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),
+    "by_row": replace(_SPARSE, cache_size=0, aliased_pitch=1, words_size=0, words_sparsity=0),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),
     "by_sort": replace(PLAIN, sort_cost=0),
     "barrier": replace(_FENCED, fence="barrier"),

@@ -12,6 +12,7 @@ import pytest
 
 import jindex as jx
 from jindex._dispatch import program
+from jindex._dispatch.call import clear_caches
 from tests.oracle import Window, is_mask
 
 INDEX_DTYPES = (np.int8, np.int16, np.int32, np.int32, np.int64, np.uint8, np.uint32, np.uint64)
@@ -80,7 +81,9 @@ class Random(np.random.Generator):
     def index(self, shape, stray=0.0, windows=True, masks=True):
         """A tuple of entries. `stray` is the chance that an integer entry may be out of range."""
         block = self.pick((3,), (3,), (5,), (2, 3), (1,), (0,) if self.chance(0.2) else (2,))
-        kinds = ["int", "slice", "slice", "array", "array"] + ["window"] * windows + ["mask"] * masks
+        kinds = (
+            ["int", "slice", "slice", "array", "array"] + ["window"] * windows + ["mask"] * masks
+        )
         if self.chance(0.25):
             kinds = ["int", "slice", "slice", "slice"]
         entries, axis, has_ellipsis = [], 0, False
@@ -184,10 +187,10 @@ def raises_when_run(match="jindex:"):
 @contextlib.contextmanager
 def forced(costs):
     """Plan with these costs, whatever the backend."""
-    program.clear_caches()
+    clear_caches()
     with mock.patch.object(program, "costs_for", lambda backend: costs):
         yield
-    program.clear_caches()
+    clear_caches()
 
 
 def equations(jaxpr):

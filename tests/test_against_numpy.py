@@ -48,7 +48,9 @@ def compare(rng, op, way, links=1):
     def function(chain, x, value):
         if op == "get":
             return select(x, chain).get(fill_value=1, **options)
-        return getattr(select(x, chain), op)((lambda v: 3 - v) if op == "apply" else value, **options)
+        return getattr(select(x, chain), op)(
+            (lambda v: 3 - v) if op == "apply" else value, **options
+        )
 
     if ids is None:
         if mode != "promise_in_bounds":

@@ -12,14 +12,18 @@ from tests.support import assert_same, raises_when_run, randomised
 
 @functools.cache
 def traced(size, **options):
-    return jax.jit(lambda *b: (jx.arange_length(*b, **options), jx.arange(*b, size=size, **options)))
+    return jax.jit(
+        lambda *b: (jx.arange_length(*b, **options), jx.arange(*b, size=size, **options))
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
 def test_integers_match_range_up_to_the_limits(dtype):
     limits = np.iinfo(dtype)
     ends = sorted({limits.min, limits.min + 1, 0, 3, limits.max - 2, limits.max})
-    steps = [s for s in (1, 2, limits.max // 2, limits.max, -1, -3, limits.min) if s and s >= limits.min]
+    steps = [
+        s for s in (1, 2, limits.max // 2, limits.max, -1, -3, limits.min) if s and s >= limits.min
+    ]
     with jax.enable_x64(limits.bits == 64):
         for start, stop, step in itertools.product(ends, ends, steps):
             if (stop - start) * step < 0:

@@ -68,10 +68,15 @@ def test_indices_as_people_write_them(x, index, maybe_jit):
 
 def test_lists_that_hold_tracers():
     x = np.arange(300)
-    assert jax.jit(lambda i: jx.getitem(x, [[i, -1], [299, i + 1]]))(np.uint8(7)).tolist() == [[7, 299], [299, 8]]
+    assert jax.jit(lambda i: jx.getitem(x, [[i, -1], [299, i + 1]]))(np.uint8(7)).tolist() == [
+        [7, 299],
+        [299, 8],
+    ]
     assert jax.jit(lambda b: jx.setitem(M, [b, False], 0))(True).tolist() == [[0, 0, 0], [3, 4, 5]]
     assert jax.jit(lambda v: jx.setitem(X, np.s_[:2], [v, 9]))(2.5).tolist() == [2, 9, 2, 3, 4, 5]
-    assert jax.jit(lambda i: jx.getitem(X, [i, 2**32 + 1], mode="wrap"))(np.uint32(2**32 - 1)).tolist() == [3, 5]
+    assert jax.jit(lambda i: jx.getitem(X, [i, 2**32 + 1], mode="wrap"))(
+        np.uint32(2**32 - 1)
+    ).tolist() == [3, 5]
 
 
 @pytest.mark.parametrize("wide", [2**32 + 1, -(2**32), 2**63 + 1, 2**70])
@@ -85,14 +90,20 @@ def test_wide_host_indices(wide, maybe_jit):
             jx.getitem(X, index)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(
+    "dtype", [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64]
+)
 def test_traced_indices_at_the_limits_of_their_type(dtype):
     x, limits = np.arange(300), np.iinfo(dtype)
 
     @jax.jit
     def read(i):
         entries = (i, jx.window(i, 2))
-        reads = [jx.getitem(x, e, mode=m, fill_value=-1) for m in ("clip", "wrap", "fill") for e in entries]
+        reads = [
+            jx.getitem(x, e, mode=m, fill_value=-1)
+            for m in ("clip", "wrap", "fill")
+            for e in entries
+        ]
         return jnp.hstack([*reads, jx.at(x)[i:].count(), jx.at(x)[:i:-2].count()])
 
     with jax.enable_x64(limits.bits == 64):
@@ -214,13 +225,17 @@ def test_new_offsets_and_index_values_compile_nothing(function, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "index", [np.s_[1:-1, 2:], np.s_[::2, 1::3], np.s_[::-1, ::-2], np.s_[3], np.s_[:, ::64], np.s_[::50]]
+    "index",
+    [np.s_[1:-1, 2:], np.s_[::2, 1::3], np.s_[::-1, ::-2], np.s_[3], np.s_[:, ::64], np.s_[::50]],
 )
 @pytest.mark.parametrize("width", [256, 255])
 def test_a_slice_write_builds_no_index_the_size_of_its_window(index, width):
     x = jnp.zeros((257, width))
     window = np.zeros(x.shape)[index].size
-    for function in (lambda x: jx.setitem(x, index, 1), jax.grad(lambda x: jx.setitem(x, index, 1).sum())):
+    for function in (
+        lambda x: jx.setitem(x, index, 1),
+        jax.grad(lambda x: jx.setitem(x, index, 1).sum()),
+    ):
         outputs = [v.aval for e in equations(jax.make_jaxpr(function)(x)) for v in e.outvars]
         assert all(aval.size < window / 4 for aval in outputs if aval.dtype.kind == "i")
 

@@ -74,11 +74,16 @@ def test_bad_arguments(call, error, message):
 
 
 def test_large_indices_on_an_accelerator_are_checked_there(monkeypatch):
-    monkeypatch.setattr("jindex._parse.concrete.is_cheap_to_see", lambda a: isinstance(a, np.ndarray))
+    monkeypatch.setattr(
+        "jindex._parse.concrete.is_cheap_to_see", lambda a: isinstance(a, np.ndarray)
+    )
     mask, index = jnp.asarray(X > 1), jnp.array([1, -2])
     for function in (lambda f: f, jax.jit):
         assert function(lambda x: jx.getitem(x, mask))(X).tolist() == [2, 3, 4, 5]
-        assert function(lambda x: jx.setitem(x, mask, [4, 3, 2, 1]))(X).tolist() == [[0, 1, 4], [3, 2, 1]]
+        assert function(lambda x: jx.setitem(x, mask, [4, 3, 2, 1]))(X).tolist() == [
+            [0, 1, 4],
+            [3, 2, 1],
+        ]
         assert function(lambda x: jx.getitem(x, (index, 0)))(X).tolist() == [3, 0]
     with pytest.raises(IndexError, match="index -3"):
         jx.getitem(X, index - 1)

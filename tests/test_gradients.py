@@ -33,7 +33,11 @@ def assert_derivatives(function, reference, arrays, rng):
     def derivatives(*arrays):
         forward = jax.jvp(loss, arrays, tuple(direction))[1]
         reverse, curvature = jax.value_and_grad(slope, range(len(arrays)))(*arrays)
-        return forward, reverse, sum(jnp.sum(c * d) for c, d in zip(curvature, direction, strict=True))
+        return (
+            forward,
+            reverse,
+            sum(jnp.sum(c * d) for c, d in zip(curvature, direction, strict=True)),
+        )
 
     h = 1e-5
     first, second = (along(h) - along(-h)) / (2 * h), (along(h) - 2 * along(0) + along(-h)) / h**2
@@ -42,7 +46,9 @@ def assert_derivatives(function, reference, arrays, rng):
 
 def compare(rng, op, mode, chain, ids, shape, **traced):
     x = np.asarray(rng.uniform(0.7, 1.3, shape))
-    value = np.asarray(rng.uniform(0.7, 1.3, () if op in ("get", "apply") else rng.value_shape(ids.shape)))
+    value = np.asarray(
+        rng.uniform(0.7, 1.3, () if op in ("get", "apply") else rng.value_shape(ids.shape))
+    )
     if op == "multiply":
         value = np.asarray(value * (rng.random(value.shape) < 0.7))
     leaves, rebuild = split(chain, **traced)
@@ -51,13 +57,17 @@ def compare(rng, op, mode, chain, ids, shape, **traced):
         selected = select(x, rebuild(leaves))
         if op in ("get", "sum"):
             return getattr(selected, op)(mode=mode, fill_value=jnp.sum(value))
-        return getattr(selected, op)((lambda v: jnp.cos(v * value)) if op == "apply" else value, mode=mode)
+        return getattr(selected, op)(
+            (lambda v: jnp.cos(v * value)) if op == "apply" else value, mode=mode
+        )
 
     def reference(x, value):
         if op in ("get", "sum"):
             read = oracle.read(np.asarray(x), ids, value.sum())
             return read.sum() if op == "sum" else read
-        return oracle.update(np.asarray(x), ids, op, (lambda v: np.cos(v * value)) if op == "apply" else value)
+        return oracle.update(
+            np.asarray(x), ids, op, (lambda v: np.cos(v * value)) if op == "apply" else value
+        )
 
     if traced or rng.chance(0.6):
         assert_derivatives(lambda *a: jax.jit(function)(leaves, *a), reference, (x, value), rng)
@@ -130,7 +140,9 @@ def test_padded_rows_of_a_value_send_back_no_nan(op, strategy):
         return getattr(jx.at(x)[x > 1], op)(value, size=3).sum()
 
     with forced(STRATEGIES[strategy]):
-        gradients = jax.jit(jax.grad(loss, (0, 1)))(jnp.array([0.0, 3, -1]), jnp.array([2, 0, np.nan]))
+        gradients = jax.jit(jax.grad(loss, (0, 1)))(
+            jnp.array([0.0, 3, -1]), jnp.array([2, 0, np.nan])
+        )
     assert all(np.isfinite(g).all() for g in gradients)
 
 
@@ -183,7 +195,9 @@ def test_plans_follow_the_view_rule():
         return jx.setitem(x, i, 1.0).sum()
 
     assert "scatter-add" not in primitives(function, x, i)
-    assert "scatter-add" in primitives(lambda x, i: jax.jvp(lambda x: jax.jit(function)(x, i), (x,), (x,)), x, i)
+    assert "scatter-add" in primitives(
+        lambda x, i: jax.jvp(lambda x: jax.jit(function)(x, i), (x,), (x,)), x, i
+    )
 
 
 @pytest.mark.parametrize("rows", [jx.at, jx.TensorList.from_array])

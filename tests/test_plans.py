@@ -60,7 +60,9 @@ def test_other_backends_settle_duplicates():
 
 def test_a_cpu_plan_settles_duplicates_when_it_is_lowered_for_another_platform():
     function = jax.jit(lambda x, i: jx.setitem(x, (i, 0), 1, mode="drop"))
-    cpu, cuda = (jax.export.export(function, platforms=[p])(X, INDEX).mlir_module() for p in ("cpu", "cuda"))
+    cpu, cuda = (
+        jax.export.export(function, platforms=[p])(X, INDEX).mlir_module() for p in ("cpu", "cuda")
+    )
     assert cpu.count("stablehlo.scatter") < cuda.count("stablehlo.scatter")
 
 
@@ -69,12 +71,17 @@ def test_many_duplicates_keep_their_order_on_the_cpu():
     values = np.arange(index.size * 2, dtype=np.int32).reshape(-1, 2)
     expected = np.zeros((50, 2), np.int32)
     expected[index] = values
-    np.testing.assert_array_equal(jax.jit(jx.setitem)(np.zeros_like(expected), index, values), expected)
+    np.testing.assert_array_equal(
+        jax.jit(jx.setitem)(np.zeros_like(expected), index, values), expected
+    )
 
 
 def test_what_is_printed_is_what_runs():
     assert op_names(jx.plan(X, np.s_[1:, ::-2])) == ["Slice", "Flip"]
-    assert primitives(lambda x: jx.getitem(x, np.s_[1:, ::-2], mode="clip"), X)[-2:] == ["slice", "rev"]
+    assert primitives(lambda x: jx.getitem(x, np.s_[1:, ::-2], mode="clip"), X)[-2:] == [
+        "slice",
+        "rev",
+    ]
 
 
 def drawn(plan):

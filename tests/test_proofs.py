@@ -44,7 +44,9 @@ def in_grad(function):
 @pytest.mark.parametrize("bounds", PROVABLE)
 def test_provable_lengths(bounds, context):
     with jax.numpy_dtype_promotion("standard"):
-        result = jax.jit(context(lambda i, j: jx.getitem(X, bounds(i, j))))(np.int32(3), np.int32(2))
+        result = jax.jit(context(lambda i, j: jx.getitem(X, bounds(i, j))))(
+            np.int32(3), np.int32(2)
+        )
     assert result.tolist() == X[bounds(np.int32(3), np.int32(2))].tolist()
 
 
@@ -57,7 +59,9 @@ def test_provable_lengths(bounds, context):
         lambda i, j: np.s_[i // 2 : i // 3 + 4],
         lambda i, j: np.s_[i : jnp.minimum(i + 4, 9)],
         lambda i, j: np.s_[i.astype(np.int8).astype(int) : (i.astype(np.int8) + 4).astype(int)],
-        lambda i, j: np.s_[(i.astype(float) * 0.5).astype(int) : (i.astype(float) * 0.7).astype(int) + 4],
+        lambda i, j: np.s_[
+            (i.astype(float) * 0.5).astype(int) : (i.astype(float) * 0.7).astype(int) + 4
+        ],
         lambda i, j: np.s_[i.astype(np.int8) : i.astype(np.int8) + 4],
     ],
 )
@@ -78,13 +82,17 @@ def expression(rng, depth):
     if depth == 0:
         return rng.pick("i", "i", "j", "(0 * i + 2)")
     a, b, n = expression(rng, depth - 1), expression(rng, rng.int(0, depth - 1)), rng.int(1, 3)
-    return rng.pick(f"({a} + {b})", f"({a} - {b})", f"({n} * {a})", f"({a} + {n})", f"({a} // {n})", f"(-{a})")
+    return rng.pick(
+        f"({a} + {b})", f"({a} - {b})", f"({n} * {a})", f"({a} + {n})", f"({a} // {n})", f"(-{a})"
+    )
 
 
 @randomised
 def test_a_proof_never_changes_what_is_written(rng):
     start = expression(rng, 2)
-    stop = rng.pick(f"{start} + {rng.int(-3, 5)}", expression(rng, 2), f"{start} + {expression(rng, 1)}")
+    stop = rng.pick(
+        f"{start} + {rng.int(-3, 5)}", expression(rng, 2), f"{start} + {expression(rng, 1)}"
+    )
     bounds = eval(f"lambda i, j: slice({start}, {stop}, {rng.pick(1, 1, 2, -1)})")
     i, j = (grid.ravel() for grid in np.mgrid[-14:15, -3:4])
     results = jax.jit(jax.vmap(lambda i, j: jx.setitem(X[:12], bounds(i, j), -1)))(i, j)

@@ -46,7 +46,9 @@ def test_whole_axes_stay_sharded(name, way):
         results = compiled(*placed)
     jax.tree.map(assert_same, results, expected)
     assert not any(word in compiled.as_text() for word in ("all-gather", "all-to-all"))
-    assert all(r.addressable_shards[0].data.shape[0] == 2 for r in jax.tree.leaves(results) if r.ndim)
+    assert all(
+        r.addressable_shards[0].data.shape[0] == 2 for r in jax.tree.leaves(results) if r.ndim
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in FEATURES if name != "mean"])
@@ -92,7 +94,9 @@ def test_all_devices_raise_together(function, way):
 
 
 def test_a_check_inside_shard_map_asks_for_a_mode():
-    mapped = jax.shard_map(jx.getitem, mesh=make_mesh("auto"), in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    mapped = jax.shard_map(
+        jx.getitem, mesh=make_mesh("auto"), in_specs=jax.P("rows"), out_specs=jax.P("rows")
+    )
     with pytest.raises(TypeError, match=r'shard_map.*mode="clip"'):
         mapped(jnp.zeros(8), jnp.zeros(8, int))
 
@@ -104,7 +108,9 @@ def test_explicit_results_follow_the_index_or_out_sharding():
         tokens = jax.device_put(tokens, jax.P("rows"))
         for function in (lambda f: f, jax.jit):
             assert function(jx.getitem)(table, tokens).sharding.spec == jax.P("rows", None)
-            moved = function(lambda t: jx.getitem(table, t, out_sharding=jax.P(None, "rows")))(tokens)
+            moved = function(lambda t: jx.getitem(table, t, out_sharding=jax.P(None, "rows")))(
+                tokens
+            )
             assert moved.sharding.spec == jax.P(None, "rows")
         t = jx.Tensor(moved)
         t[5] = t[4]

@@ -23,13 +23,18 @@ def test_as_strided(rng):
     shape = tuple(rng.int(1, 4) for _ in range(rng.int(0, 3)))
     strides = tuple(rng.pick(0, 1, 1, 2, 4, 6, 8, -1, -8) for _ in shape)
     offset = rng.int(0, 30)
-    ids = np.asarray(offset + sum(s * grid for s, grid in zip(strides, np.indices(shape), strict=True)))
+    ids = np.asarray(
+        offset + sum(s * grid for s, grid in zip(strides, np.indices(shape), strict=True))
+    )
     if ids.min() < 0 or ids.max() >= x.size:
         with pytest.raises(ValueError, match="elements, not bytes"):
             jx.as_strided(x, shape, strides, offset)
         return
     traced = jax.jit(lambda x, offset: jx.as_strided(x, shape, strides, offset))
-    for function in (lambda x: jx.as_strided(x, shape, strides, offset), lambda x: traced(x, offset)):
+    for function in (
+        lambda x: jx.as_strided(x, shape, strides, offset),
+        lambda x: traced(x, offset),
+    ):
         assert_reads(function, x, ids)
 
 
@@ -39,13 +44,27 @@ def test_sliding_window_view(rng):
     axes = rng.permutation(x.ndim)[: rng.int(1, x.ndim)].tolist()
     windows, steps = ([rng.int(1, 4) for _ in axes] for _ in range(2))
     ids = stride_tricks.sliding_window_view(np.arange(x.size).reshape(x.shape), windows, axes)
-    ids = ids[tuple(slice(None, None, dict(zip(axes, steps, strict=True)).get(a)) for a in range(x.ndim))]
-    assert_reads(rng.pick(lambda f: f, jax.jit)(lambda x: jx.sliding_window_view(x, windows, axes, step=steps)), x, ids)
+    ids = ids[
+        tuple(slice(None, None, dict(zip(axes, steps, strict=True)).get(a)) for a in range(x.ndim))
+    ]
+    assert_reads(
+        rng.pick(lambda f: f, jax.jit)(
+            lambda x: jx.sliding_window_view(x, windows, axes, step=steps)
+        ),
+        x,
+        ids,
+    )
 
 
 @pytest.mark.parametrize(
     "layout",
-    [((3, 3), (3, 1), 1), ((4, 2), (1, 10), 3), ((3, 2), (-7, 2), 20), ((5,), (6,), 0), ((2, 3), (0, 2), 0)],
+    [
+        ((3, 3), (3, 1), 1),
+        ((4, 2), (1, 10), 3),
+        ((3, 2), (-7, 2), 20),
+        ((5,), (6,), 0),
+        ((2, 3), (0, 2), 0),
+    ],
 )
 def test_layouts_that_do_not_overlap_need_no_gather(layout):
     assert "gather" not in primitives(lambda x: jx.as_strided(x, *layout), jnp.zeros((5, 5)))

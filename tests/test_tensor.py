@@ -47,7 +47,9 @@ class Aliases(stateful.RuleBasedStateMachine):
         try:
             step(self.arrays, index)
         except (IndexError, ValueError) as error:
-            with pytest.raises((IndexError, ValueError) if "read-only" in str(error) else type(error)):
+            with pytest.raises(
+                (IndexError, ValueError) if "read-only" in str(error) else type(error)
+            ):
                 step(self.tensors, index)
         else:
             step(self.tensors, index)
@@ -92,7 +94,11 @@ class Aliases(stateful.RuleBasedStateMachine):
         def step(arrays, _):
             array = arrays[number]
             is_numpy = isinstance(array, np.ndarray)
-            arrays.append(numpy_view(name, array, *arguments) if is_numpy else getattr(array, name)(*arguments))
+            arrays.append(
+                numpy_view(name, array, *arguments)
+                if is_numpy
+                else getattr(array, name)(*arguments)
+            )
 
         self.do(step)
 
@@ -119,7 +125,9 @@ class Aliases(stateful.RuleBasedStateMachine):
     @stateful.rule(rng=seeds)
     def snapshot(self, rng):
         number = rng.int(0, len(self.arrays) - 1)
-        export = rng.pick(lambda t: t.array, np.asarray, jnp.asarray, lambda t: jax.tree.leaves(t)[0])
+        export = rng.pick(
+            lambda t: t.array, np.asarray, jnp.asarray, lambda t: jax.tree.leaves(t)[0]
+        )
         self.held.append((export(self.tensors[number]), self.arrays[number].copy()))
 
     def teardown(self):
@@ -175,8 +183,12 @@ def test_eager_writes_reuse_the_buffer_until_it_is_handed_out():
     "keep",
     [
         lambda t: (lambda f: (f(), f)[1])(jax.jit(lambda: t[1:].array.sum())),
-        lambda t: (lambda pullback: lambda: pullback(1.0)[0])(jax.vjp(lambda w: (w * t[1:].array).sum(), 1.0)[1]),
-        lambda t: (lambda pullback: lambda: pullback(1.0)[0])(jax.vjp(lambda w: jnp.sum(w * t), 1.0)[1]),
+        lambda t: (lambda pullback: lambda: pullback(1.0)[0])(
+            jax.vjp(lambda w: (w * t[1:].array).sum(), 1.0)[1]
+        ),
+        lambda t: (lambda pullback: lambda: pullback(1.0)[0])(
+            jax.vjp(lambda w: jnp.sum(w * t), 1.0)[1]
+        ),
         lambda t: t[...].array.sum,
         lambda t: t.copy().sum,
         lambda t: copy.copy(t).sum,
@@ -280,7 +292,10 @@ def test_a_write_that_would_be_lost_raises():
         jax.jit(write)(t)
     with pytest.raises(ValueError, match=r"boundary.*t\.copy\(\)"):
         jax.lax.scan(lambda carry, _: (carry, write(carry)), t, length=2)
-    for inner in (jax.jit(lambda: write(t)), lambda: jax.lax.cond(True, lambda: write(t), lambda: None)):
+    for inner in (
+        jax.jit(lambda: write(t)),
+        lambda: jax.lax.cond(True, lambda: write(t), lambda: None),
+    ):
         with pytest.raises(ValueError, match=r"would be lost.*jax\.Ref"):
             inner()
     with pytest.raises(ValueError, match=r"overlaps.*t\.copy\(\)"):

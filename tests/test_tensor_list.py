@@ -38,7 +38,9 @@ def test_it_behaves_as_a_python_list(actions, rng):
         try:
             expected = on_list(name, model, i, value)
         except IndexError:
-            with pytest.raises((IndexError, ValueError, jax.errors.JaxRuntimeError), match="jindex:"):
+            with pytest.raises(
+                (IndexError, ValueError, jax.errors.JaxRuntimeError), match="jindex:"
+            ):
                 jax.block_until_ready(actions[name](tl, i, value))
         else:
             tl, result = actions[name](tl, i, value)
@@ -83,13 +85,21 @@ def test_gradients_match_a_python_list():
         def step(tl, i):
             return tl.set(i, jnp.sin(w * tl[i - 1]) + tl[i]), None
 
-        tl, last = jax.lax.scan(step, jx.TensorList.from_array(x).dynamic(), jnp.array([1, 2, 1]))[0].pop()
+        tl, last = jax.lax.scan(step, jx.TensorList.from_array(x).dynamic(), jnp.array([1, 2, 1]))[
+            0
+        ].pop()
         return (tl.append(last * tl[0]).stack(size=40) ** 2).sum()
 
     x = jnp.linspace(0, 1, 40 * 128).reshape(40, 128)
-    for transform in (lambda f: jax.grad(f, (0, 1)), lambda f: jax.jacfwd(f, 1), lambda f: jax.hessian(f, 1)):
+    for transform in (
+        lambda f: jax.grad(f, (0, 1)),
+        lambda f: jax.jacfwd(f, 1),
+        lambda f: jax.hessian(f, 1),
+    ):
         actual, expected = (jax.jit(transform(f))(x, 0.7) for f in (with_tensor_list, with_list))
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), actual, expected)
+        jax.tree.map(
+            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), actual, expected
+        )
 
 
 def test_the_first_write_settles_shape_and_dtype():
@@ -107,7 +117,9 @@ def test_the_first_write_settles_shape_and_dtype():
     with pytest.raises(ValueError, match="structure"):
         tl.set(0, {"a": tl[0]})
     assert_same(jx.TensorList.reserve(1, (2,))[0], np.zeros(2, np.float32))
-    assert_same(jx.TensorList.empty(2).append([1, 2]).append([3, 4]).stack(), np.array([[1, 2], [3, 4]]))
+    assert_same(
+        jx.TensorList.empty(2).append([1, 2]).append([3, 4]).stack(), np.array([[1, 2], [3, 4]])
+    )
     assert_same(jx.TensorList.empty(1, dtype=np.float16).append(1)[0], np.float16(1))
 
 
@@ -116,8 +128,16 @@ def test_modes():
     for function in (lambda f: f, jax.jit):
         assert function(lambda tl, i: tl.get(i, mode="clip"))(tl, 2) == 2
         assert function(lambda tl, i: tl.get(i, mode="wrap"))(tl, 2) == 1
-        assert function(lambda tl, i: tl.set(i, 9, mode="drop"))(tl, 2).stack(size=3).tolist() == [1, 2, 0]
-        assert function(lambda tl: tl.append(3).append(4, mode="drop"))(tl).stack().tolist() == [1, 2, 3]
+        assert function(lambda tl, i: tl.set(i, 9, mode="drop"))(tl, 2).stack(size=3).tolist() == [
+            1,
+            2,
+            0,
+        ]
+        assert function(lambda tl: tl.append(3).append(4, mode="drop"))(tl).stack().tolist() == [
+            1,
+            2,
+            3,
+        ]
         emptied, missing = function(lambda tl: tl.pop()[0].pop()[0].pop(mode="fill"))(tl)
         assert emptied.length == 0 and np.isnan(missing)
     with jx.default_mode("drop"), raises_when_run("full TensorList"):
@@ -131,8 +151,16 @@ def test_modes():
         (lambda tl: jax.jit(len)(tl.dynamic()), TypeError, r"tl\.length"),
         (lambda tl: tl[:1], TypeError, r"tl\.stack\(\)"),
         (lambda tl: tl.stack(size=1), ValueError, "larger size"),
-        (lambda tl: jax.lax.fori_loop(0, 2, lambda _, tl: tl.pop()[0], tl), TypeError, r"tl\.dynamic\(\)"),
-        (lambda tl: jax.lax.fori_loop(0, 2, lambda i, tl: tl.append(i), tl.empty(2)), TypeError, "element_shape and dtype"),
+        (
+            lambda tl: jax.lax.fori_loop(0, 2, lambda _, tl: tl.pop()[0], tl),
+            TypeError,
+            r"tl\.dynamic\(\)",
+        ),
+        (
+            lambda tl: jax.lax.fori_loop(0, 2, lambda i, tl: tl.append(i), tl.empty(2)),
+            TypeError,
+            "element_shape and dtype",
+        ),
         (lambda tl: tl.from_array({"a": np.ones(2), "b": np.ones(3)}), ValueError, "one length"),
     ],
 )

@@ -57,7 +57,7 @@ def test_reads_pad_up_to_size(links, rng):
     assert_same(written, oracle.update(x, padded, "set", value))
 
 
-@pytest.mark.parametrize("strategy", ["cpu", "plain", "dense"])
+@pytest.mark.parametrize("strategy", ["cpu", "plain", "dense", "by_row"])
 @pytest.mark.parametrize("links", [1, 2])
 @randomised
 def test_updates_need_no_size(links, strategy, rng):
@@ -82,7 +82,9 @@ def test_count_sum_and_mean(links, rng):
         selected = select(x, chain)
         return selected.count(), selected.sum(), selected.mean()
 
-    count, total, mean = run(rng.pick("eager", "constant", "jit", "vmap"), function, chain, x, **TRACED)
+    count, total, mean = run(
+        rng.pick("eager", "constant", "jit", "vmap"), function, chain, x, **TRACED
+    )
     expected = oracle.read(x, ids).sum()
     assert count == ids.size
     np.testing.assert_allclose(total, expected, rtol=1e-5)

@@ -30,7 +30,9 @@ FEATURES = {
     "columns": lambda x, i, index, mask: jx.at(x)[:, index].set(x[:, :5], mode="drop"),
     "points": lambda x, i, index, mask: jx.at(x)[:, index, index].set(x[:, :5, 0], mode="clip"),
     "add": lambda x, i, index, mask: jx.at(x)[:, :, index].add(1, mode="wrap"),
-    "half add": lambda x, i, index, mask: jx.at(x.astype(jnp.bfloat16))[:, index].add(1, mode="wrap"),
+    "half add": lambda x, i, index, mask: jx.at(x.astype(jnp.bfloat16))[:, index].add(
+        1, mode="wrap"
+    ),
     "divide": lambda x, i, index, mask: jx.at(x)[:, index].divide(2, mode="clip"),
     "apply": lambda x, i, index, mask: jx.at(x)[:, index].apply(jnp.sin, mode="clip"),
     "picks": lambda x, i, index, mask: jx.at(x)[jnp.arange(x.shape[0]), i].get(mode="clip"),
@@ -45,7 +47,18 @@ FEATURES = {
     "sliding": lambda x, i, index, mask: jx.sliding_window_view(x, 3, axis=1, step=2),
     "tensor": through_tensor,
 }
-LINEAR = ("slices", "folded write", "gather", "columns", "points", "mask write", "mask read", "mask rows", "window", "sliding")
+LINEAR = (
+    "slices",
+    "folded write",
+    "gather",
+    "columns",
+    "points",
+    "mask write",
+    "mask read",
+    "mask rows",
+    "window",
+    "sliding",
+)
 
 
 def arguments(batch=8):
@@ -55,7 +68,9 @@ def arguments(batch=8):
 
 def with_gradient(feature):
     def function(x, *rest):
-        return feature(x, *rest), jax.grad(lambda x: (feature(x, *rest) ** 2).sum().astype(float))(x)
+        return feature(x, *rest), jax.grad(lambda x: (feature(x, *rest) ** 2).sum().astype(float))(
+            x
+        )
 
     return function
 
@@ -140,7 +155,12 @@ print(sum(hits))
 
 
 def test_a_named_mode_hits_the_persistent_cache(tmp_path):
-    settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
     command = [sys.executable, "-c", CACHED_PROGRAM]
-    hits = [subprocess.check_output(command, env=os.environ | settings, text=True) for _ in range(2)]
+    hits = [
+        subprocess.check_output(command, env=os.environ | settings, text=True) for _ in range(2)
+    ]
     assert list(map(int, hits)) == [0, 1]

@@ -79,7 +79,10 @@ def test_a_weak_tracer_counts_as_a_python_scalar():
 
 def test_pytrees():
     tree = {"a": jnp.arange(3.0), "b": (np.arange(8).reshape(4, 2), None)}
-    assert jax.tree.map(np.ndarray.tolist, jax.device_get(jx.getitem(tree, -1))) == {"a": 2, "b": ([6, 7], None)}
+    assert jax.tree.map(np.ndarray.tolist, jax.device_get(jx.getitem(tree, -1))) == {
+        "a": 2,
+        "b": ([6, 7], None),
+    }
     zeroed = jax.jit(lambda i: jx.setitem(tree, i, 0))(1)
     assert zeroed["a"].tolist() == [0, 0, 2] and zeroed["b"][0][1].tolist() == [0, 0]
     added = jx.at(tree)[[0, 0]].add({"a": 0.5, "b": ([1, 2], None)})
@@ -90,7 +93,18 @@ def test_pytrees():
         jx.setitem(tree, 0, jnp.ones(2))
 
 
-@pytest.mark.parametrize("index", [1, np.s_[::-1], np.s_[::2, 1:], np.s_[:, ::2], [2, 0], np.s_[:, [1, 0]], np.eye(5, 4, dtype=bool)])
+@pytest.mark.parametrize(
+    "index",
+    [
+        1,
+        np.s_[::-1],
+        np.s_[::2, 1:],
+        np.s_[:, ::2],
+        [2, 0],
+        np.s_[:, [1, 0]],
+        np.eye(5, 4, dtype=bool),
+    ],
+)
 def test_prng_keys(index):
     keys, new = jax.random.split(jax.random.key(0), (5, 4)), jax.random.key(1)
     expected = np.array(jax.random.key_data(keys))
@@ -111,7 +125,11 @@ def test_prng_keys_are_padded_but_take_no_arithmetic():
 
 
 def test_a_numpy_argument_may_change_after_the_call():
-    x, index, value = np.zeros(1 << 16, np.float32), np.arange(64, dtype=np.int32), np.ones(64, np.float32)
+    x, index, value = (
+        np.zeros(1 << 16, np.float32),
+        np.arange(64, dtype=np.int32),
+        np.ones(64, np.float32),
+    )
     whole, written = jx.getitem(x, ...), jx.setitem(x, index, value)
     x[:], index[:], value[:] = 5, 0, 7
     assert whole.sum() == 0 and written.sum() == 64

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 import jax
 
-from jindex._dispatch.call import Brackets, Chain, call
+from jindex._dispatch.call import call
+from jindex._dispatch.requests import Brackets, Chain
 from jindex._parse.options import Keywords
 
 

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import jax
 from jax.extend.core import get_opaque_trace_state
 
-from jindex._dispatch.call import Chain, is_x64, prepare
-from jindex._dispatch.program import program_for, ref_program_for
-from jindex._parse.operands import Operands
+from jindex._dispatch.call import bind, config
+from jindex._dispatch.program import donating, on_ref
+from jindex._dispatch.requests import Chain
 from jindex._parse.options import parse_options
-
-_config: Any = jax.config
+from jindex._parse.tracers import is_eager
+from jindex._parse.values import parse_value
 
 
 class Buffer:
@@ -22,24 +21,19 @@ class Buffer:
 
     __slots__ = ("_is_private", "_trace", "contents", "is_frozen", "is_ref")
 
-    def __init__(self, contents: Any, is_frozen: bool = False) -> None:
-        self.contents = contents
-        self.is_ref = not is_frozen and isinstance(contents, jax.Ref)
-        self.is_frozen = is_frozen
+    def __init__(self, contents: Any, is_ref: bool = False, is_frozen: bool = False) -> None:
+        self.contents, self.is_ref, self.is_frozen = contents, is_ref, is_frozen
         self._is_private = False
         self._trace = get_opaque_trace_state()
 
     def read(self, chain: Chain) -> Any:
+        x = self.contents
         if not chain:
             self._is_private = False
-            return self.contents[...] if self.is_ref else self.contents
-        operands = Operands()
-        request, _ = prepare(self.contents, chain, "get", None, parse_options({}), operands)
-        self._is_private &= operands.eager  # a trace keeps its inputs, as constants or residuals
-        if self.is_ref:
-            return ref_program_for(request, is_x64())(self.contents, *operands.values)
-        result = program_for((request,), is_x64())(self.contents, *operands.values)
-        self._is_private &= result is not self.contents and not _config.jax_disable_jit
+            return x[...] if self.is_ref else x
+        program, operands = bind(x.shape, x.dtype, chain, "get", (), parse_options({}))
+        result = (on_ref(program, writes=False) if self.is_ref else program)(x, *operands)
+        self._is_private = self._is_private and result is not x and _results_are_fresh()
         return result
 
     def check_writable(self) -> None:
@@ -48,7 +42,7 @@ class Buffer:
                 "jindex: this Tensor came through a jit or scan boundary, so it is read-only: the "
                 "Tensor on the other side would not see the write. Write to t.copy() and return it."
             )
-        if not self.is_ref and self._trace != get_opaque_trace_state():
+        if not (self.is_ref or self._trace == get_opaque_trace_state()):
             raise ValueError(
                 "jindex: this Tensor was made outside the function that is being traced, so the "
                 "write would be lost. Pass t.array in, wrap it in a new Tensor there and return "
@@ -56,16 +50,18 @@ class Buffer:
             )
 
     def write(self, chain: Chain, update: str, value: Any) -> None:
-        operands = Operands()
+        x = self.contents
         # Everything is validated here, before the buffer can be given up.
-        request, (value,) = prepare(
-            self.contents, chain, update, value, parse_options({}), operands, once=True
-        )
+        value = parse_value(value, x.dtype, update)
+        program, operands = bind(x.shape, x.dtype, chain, update, (value,), parse_options({}), True)
         if self.is_ref:
-            ref_program_for(request, is_x64())(self.contents, value, *operands.values)
+            on_ref(program, writes=True)(x, value, *operands)
             return
-        before = self.contents
-        program = program_for((request,), is_x64(), self._is_private)
-        self.contents = program(before, value, *operands.values)
-        is_new = self.contents is not before and self.contents is not value
-        self._is_private = is_new and operands.eager and not _config.jax_disable_jit
+        result = (donating(program) if self._is_private else program)(x, value, *operands)
+        self.contents = result
+        self._is_private = result is not x and result is not value and _results_are_fresh()
+
+
+def _results_are_fresh() -> bool:
+    """A trace keeps its inputs, as constants or residuals. Without jit, results may share them."""
+    return is_eager() and not config.jax_disable_jit

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jindex._dispatch.call import is_x64
+from jindex._dispatch.call import config
 from jindex._dispatch.program import program_for
 from jindex._parse.items import TRACED
 from jindex._parse.tracers import is_eager
@@ -59,7 +59,7 @@ def _counts(request: Request, operands: Sequence[Any]) -> Any:
     adding = request._replace(
         dtype=dtype, op="add", value_shape=(), value_dtype=dtype, exponents=None
     )
-    program = program_for((adding,), is_x64())
+    program = program_for((adding,), config.jax_enable_x64)
     return np.asarray(program(np.zeros(request.shape, dtype), np.int32(1), *operands))
 
 

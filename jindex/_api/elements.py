@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jindex._dispatch.call import as_array
+from jindex._dispatch.requests import as_array, dtype_of
 from jindex._parse.items import converts_itself
 from jindex._parse.options import static_length
 from jindex._parse.values import parse_value
@@ -125,9 +125,7 @@ def _conforming(leaf: Any, shape: PartialShape, dtype: Any) -> Any:
         array = parse_value(array, dtype, "add").astype(dtype)
     elif is_python:
         array = jnp.asarray(array)
-    array = (
-        array if isinstance(array, jax.Array) else parse_value(array, _dtype(array.dtype), "set")
-    )
+    array = array if isinstance(array, jax.Array) else parse_value(array, dtype_of(array), "set")
     if dtype is not None and array.dtype != dtype:
         raise TypeError(
             f"jindex: the list holds {dtype}, but the element is {array.dtype}. Cast it with astype."

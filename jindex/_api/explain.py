@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import jax
 
 from jindex._api.drawing import draw
-from jindex._dispatch.call import Brackets, as_array, prepare
 from jindex._dispatch.program import plan_for
+from jindex._dispatch.requests import Brackets, as_array, dtype_of, make_request, values_for
 from jindex._parse.operands import Operands
 from jindex._parse.options import Keywords, parse_options
 from jindex._parse.window import Window
@@ -45,20 +45,21 @@ def plan(
     if op not in READS + UPDATES:
         raise ValueError(f"jindex: unknown op {op!r}. The ops are {', '.join(READS + UPDATES)}.")
     x = as_array(x)
+    dtype, chain, parsed = dtype_of(x), (Brackets(index),), parse_options(options)
     if op in READS:
         value = options.get("fill_value")
-    elif op == "apply":
-        value, requires_grad = None, True
     elif value is None:
-        dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
         value = jax.ShapeDtypeStruct((), dtype)
-    chain, parsed = (Brackets(index),), parse_options(options)
-    request, _ = prepare(x, chain, op, value, parsed, Operands(staged=_is_abstract((x, index))))
+    request = functools.partial(
+        make_request, x.shape, dtype, chain, op, values_for(op, value, dtype), parsed
+    )
+    # The function of an `apply` is outside the autodiff rule, so its plan is always functional.
+    made = plan_for(request(Operands(_is_abstract((x, index)))), requires_grad or op == "apply")
     # A drawing wants every concrete offset in the structure, as under jit.
     operands = Operands(staged=True)
-    spelled_out, _ = prepare(x, chain, op, value, parsed, operands)
-    picture = functools.partial(draw, spelled_out, operands.values)
-    return dataclasses.replace(plan_for(request, requires_grad), draw=picture)
+    return dataclasses.replace(
+        made, draw=functools.partial(draw, request(operands), operands.values)
+    )
 
 
 def _is_abstract(item: Any) -> bool:

@@ -2,7 +2,8 @@
 
 from typing import Any, Unpack
 
-from jindex._dispatch.call import Brackets, call
+from jindex._dispatch.call import call
+from jindex._dispatch.requests import Brackets
 from jindex._parse.options import Keywords
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jindex._dispatch.call import as_array
+from jindex._dispatch.requests import as_array
 from jindex._lower.check import Claim, check, tie
 from jindex._parse.options import Mode, parse_options
 from jindex._parse.tracers import proved_distance

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jindex._dispatch.call import Brackets, as_array, call
+from jindex._dispatch.call import call
+from jindex._dispatch.requests import Brackets, as_array
 from jindex._parse.entries import LayoutLink
 from jindex._parse.layout import Layout
 from jindex._parse.options import static_int, static_length

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,12 +16,21 @@ from numpy.lib.array_utils import normalize_axis_index
 from jindex._api.buffer import Buffer
 from jindex._api.operators import ArrayOperators
 from jindex._api.unsized import Unsized
-from jindex._dispatch.call import Brackets, Chain, as_array, call, parse_chain, shape_after
+from jindex._dispatch.call import call
+from jindex._dispatch.requests import Brackets, Chain, as_array, parse_chain, shape_after
 from jindex._parse.index import parse_index
-from jindex._parse.items import canonical_items, is_basic, is_int, is_same_index
+from jindex._parse.items import (
+    PLAIN_BOUNDS,
+    canonical_items,
+    index_from_key,
+    is_basic,
+    is_int,
+    is_same_index,
+    plain_key,
+)
 from jindex._parse.layout import Layout, complete_shape
 from jindex._parse.operands import Operands
-from jindex._parse.options import parse_options
+from jindex._parse.options import Options, parse_options
 from jindex._parse.tracers import is_eager
 
 
@@ -42,10 +52,11 @@ class Tensor(ArrayOperators):
     __slots__ = ("_base", "_buffer", "_chain", "_layout", "_overlaps", "_source", "_unstacked")
 
     def __init__(self, x: Any) -> None:
-        if not isinstance(x, jax.Array | jax.Ref):
+        is_ref = not isinstance(x, jax.Array) and isinstance(x, jax.Ref)
+        if not (isinstance(x, jax.Array) or is_ref):
             # A copy, because JAX may share memory with a NumPy array that later changes.
             x = jnp.array(x if isinstance(x, list | tuple | range) else as_array(x))
-        self._set_up(Buffer(x), None, (), None)
+        self._set_up(Buffer(x, is_ref), None, (), None)
 
     def _set_up(
         self, buffer: Buffer, base: Tensor | None, chain: Chain, layout: Layout | None
@@ -106,7 +117,7 @@ class Tensor(ArrayOperators):
         """Whether the layout alone says what is selected."""
         if self._chain:
             return self._chain[-1] is self._layout and len(self._chain) == 1
-        return all(type(length) is int for length in self.shape)
+        return PLAIN_BOUNDS.issuperset(map(type, self._buffer.contents.shape))  # not symbolic
 
     def _view(self, layout: Layout, chain: Chain) -> Tensor:
         view = object.__new__(Tensor)
@@ -115,28 +126,34 @@ class Tensor(ArrayOperators):
         return view
 
     def __getitem__(self, index: Any) -> Any:
+        key = plain_key(index) if self._is_direct() else None
+        layout = None
+        if key is not None:
+            layout = _plain_view(self._layout or self.shape, key, parse_options({}))
+        result = self._selected(index) if layout is None else self._view(layout, (layout,))
+        if isinstance(result, Tensor) and result._base is not None:
+            result._source = self._chain, index
+        return result
+
+    def _selected(self, index: Any) -> Any:
         items = tuple(canonical_items(index))
         chain = (*self._chain, Brackets(items, exact=True))
         if not all(map(is_basic, items)):
             if not is_eager() and None in self._shape_of(chain):
                 return Unsized(self._buffer, self._chain, index, is_view=False)
             return Tensor(self._buffer.read(chain))
-        if len(items) == self.ndim and all(map(is_int, items)):
+        if _is_element(items, self.ndim):
             return self._buffer.read(chain)
-
         operands = Operands(staged=True)
         entries = parse_index(items, self.shape, parse_options({}), operands).entries
         if not operands.values and self._is_direct():
             layout = self._strides().index(entries)
-            view = self._view(layout, (layout,))
-        else:
-            shape = self._shape_of(chain)
-            if None in shape:
-                self._check_overlap()
-                return Unsized(self._buffer, self._chain, index, is_view=True)
-            view = self._view(self._strides().index(entries, shape), chain)
-        view._source = self._chain, index
-        return view
+            return self._view(layout, (layout,))
+        shape = self._shape_of(chain)
+        if None in shape:
+            self._check_overlap()
+            return Unsized(self._buffer, self._chain, index, is_view=True)
+        return self._view(self._strides().index(entries, shape), chain)
 
     def _shape_of(self, chain: Chain) -> tuple[Any, ...]:
         shape, options = self._buffer.contents.shape, parse_options({})
@@ -153,7 +170,11 @@ class Tensor(ArrayOperators):
     def _is_view_of(self, parent: Tensor, index: Any) -> bool:
         """`t[index] += v` ends by assigning a view to itself, which needs no work."""
         chain, own_index = self._source or (None, None)
-        return self._buffer is parent._buffer and chain is parent._chain and is_same_index(own_index, index)
+        return (
+            self._buffer is parent._buffer
+            and chain is parent._chain
+            and is_same_index(own_index, index)
+        )
 
     def _augment(self, update: str, value: Any) -> None:
         self._check_overlap()
@@ -255,6 +276,20 @@ class Tensor(ArrayOperators):
 
     def __repr__(self) -> str:
         return f"Tensor({self.array!r})"
+
+
+def _is_element(items: tuple[Any, ...], rank: int) -> bool:
+    return len(items) == rank and all(map(is_int, items))
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_view(parent: Any, key: tuple[Any, ...], options: Options) -> Layout | None:
+    """The view that plain Python selects from a layout or a whole shape, if it is one."""
+    layout = parent if isinstance(parent, Layout) else Layout.contiguous(parent)
+    items, operands = index_from_key(key), Operands(staged=True)
+    entries = parse_index(items, layout.shape, options, operands).entries
+    is_view = not (operands.values or _is_element(items, len(layout.shape)))
+    return layout.index(entries) if is_view else None
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jindex._api.elements import Elements
-from jindex._dispatch.call import Brackets, Chain, as_array, call
+from jindex._dispatch.call import call
+from jindex._dispatch.requests import Brackets, Chain, as_array
 from jindex._lower.check import Claim, check, tie
 from jindex._parse.items import canonical_item, converts_itself, is_int
 from jindex._parse.options import Mode, parse_options, static_length

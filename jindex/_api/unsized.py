@@ -6,7 +6,7 @@ import jax
 
 from jindex._api.buffer import Buffer
 from jindex._api.operators import ArrayOperators
-from jindex._dispatch.call import Brackets, Chain
+from jindex._dispatch.requests import Brackets, Chain
 from jindex._parse.items import is_same_index
 
 
@@ -39,7 +39,9 @@ class Unsized(ArrayOperators):
             self._waiting.append((update, value))
 
     def assign_back(self, buffer: Buffer, parent: Chain, index: Any) -> None:
-        is_same = buffer is self._buffer and parent is self._parent and is_same_index(index, self._index)
+        is_same = (
+            buffer is self._buffer and parent is self._parent and is_same_index(index, self._index)
+        )
         if not is_same or not (self._is_view or buffer.contents is self._contents):
             _refuse()
         for update, value in self._waiting:

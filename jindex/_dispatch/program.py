@@ -15,6 +15,8 @@ from jindex._plan.costs import costs_for
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, Request, fitted, make_plan
 
+Program = Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -33,14 +35,12 @@ def plan_for(request: Request, requires_grad: bool) -> Plan:
 
 
 @functools.lru_cache(maxsize=4096)
-def program_for(
-    requests: tuple[Request, ...], x64: bool, donate: bool = False
-) -> Callable[..., Any]:
+def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
     """A function of each request's array and value, and then the operands.
 
     `x64` is only part of the key: it decides the types of sums and counts.
     """
-    return _jitted(tuple(map(_task, requests)), donate)
+    return _jitted(tuple(map(_task, requests)))
 
 
 def _task(request: Request) -> Task:
@@ -50,40 +50,40 @@ def _task(request: Request) -> Task:
 
 
 @functools.lru_cache(maxsize=1024)
-def _jitted(tasks: tuple[Task, ...], donate: bool) -> Callable[..., Any]:
+def _jitted(tasks: tuple[Task, ...]) -> Program:
     def program(*arguments: Any) -> Any:
         return _execute(tasks, None, *arguments)
 
     program.__name__ = program.__qualname__ = f"jindex_{tasks[0].op}"
-    return jax.jit(program, donate_argnums=0 if donate else (), inline=True)
+    return jax.jit(program, inline=True)
 
 
 @functools.lru_cache(maxsize=1024)
-def ref_program_for(request: Request, x64: bool) -> Callable[..., Any]:
-    """Like `program_for`, on the contents of a `jax.Ref`."""
-    return _on_ref(program_for((request,), x64), request.op in READS)
+def donating(program: Program) -> Program:
+    """`program`, free to reuse the buffer of its array."""
+    return jax.jit(program, donate_argnums=0)
 
 
 @functools.lru_cache(maxsize=1024)
-def _on_ref(program: Callable[..., Any], is_read: bool) -> Callable[..., Any]:
-    @jax.jit
+def on_ref(program: Program, writes: bool) -> Program:
+    """`program` on the contents of a `jax.Ref`."""
+
     def jindex_ref(ref: Any, *arguments: Any) -> Any:
         result = program(ref[...], *arguments)
-        if is_read:
-            return result
-        ref[...] = result
-        return None
+        return jax.ref.set(ref, ..., result) if writes else result
 
-    return jindex_ref
+    return jax.jit(jindex_ref)
 
 
 _cached_task = functools.lru_cache(maxsize=1024)(_task)
+PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _cached_task)
 
 
-def apply_program(requests: tuple[Request, ...], function: Any) -> Callable[..., Any]:
+def apply_program(requests: tuple[Request, ...], function: Any) -> Program:
     """The user's function is traced on each call, outside any cache or custom rule, so that what
     it closes over is current and can be differentiated."""
-    return functools.partial(_execute, tuple(map(_cached_task, requests)), function)
+    tasks = tuple(map(_cached_task, requests))
+    return lambda *arguments: _execute(tasks, function, *map(jax.numpy.asarray, arguments))
 
 
 def _execute(tasks: tuple[Task, ...], function: Any, *arguments: Any) -> Any:
@@ -155,8 +155,3 @@ def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:
     switch = jax.custom_jvp(plain)
     switch.defjvp(jvp, symbolic_zeros=True)
     return switch(x, value, operands)
-
-
-def clear_caches() -> None:
-    for cache in (program_for, _jitted, ref_program_for, _on_ref, _cached_task):
-        cache.cache_clear()

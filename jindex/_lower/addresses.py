@@ -1,8 +1,9 @@
 """An address as the index array and dimension numbers of a gather or scatter."""
 
+import math
 from typing import Any
 
-import jax
+import numpy as np
 from jax import lax
 
 from jindex._lower.positions import Frame, Positions, spread_to
@@ -34,15 +35,22 @@ class Indexer:
             for source in others
             if source in self.collapsed or address.starts[source] != Affine()
         ) or (others[0],)
-        self.columns = [positions.affine(address.starts[s], self.frame) for s in self.indexed]
+        self._on_host = None
+        starts, costs = [address.starts[source] for source in self.indexed], positions.costs
+        is_known = all(isinstance(atom, Axis) for start in starts for atom, _ in start.terms)
+        if is_known and costs.is_dense(costs.host_indices, math.prod(self.frame.shape), 1):
+            self._on_host = _known_indices(starts, self.frame).astype(positions.dtype)
+        self._columns = [positions.affine(start, self.frame) for start in starts]
         self.window_dimensions = tuple(
             d for d, a in enumerate(address.axes) if a in address.windows
         )
 
-    def indices(self, where: Any = None) -> jax.Array:
+    def indices(self, where: Any = None) -> Any:
         """Where `where` does not hold, the index is out of range."""
         shape = self.frame.shape
-        first, *rest = (spread_to(column, shape) for column in self.columns)
+        if where is None and self._on_host is not None:
+            return self._on_host
+        first, *rest = (spread_to(column, shape) for column in self._columns)
         if where is not None:
             first = lax.select(spread_to(where, shape), first, lax.full_like(first, -1))
         columns = [lax.expand_dims(column, [len(shape)]) for column in (first, *rest)]
@@ -57,3 +65,13 @@ class Indexer:
     def _numbers(self) -> tuple[tuple[int, ...], ...]:
         batch = tuple(self.batch), tuple(self.batch.values())
         return self.window_dimensions, self.collapsed, self.indexed, *batch
+
+
+def _known_indices(starts: list[Affine], frame: Frame) -> Any:
+    grids = dict(zip(frame.axes, np.indices(frame.shape), strict=True))
+    columns = [np.full(frame.shape, start.constant) for start in starts]
+    for column, start in zip(columns, starts, strict=True):
+        for atom, factor in start.terms:
+            assert isinstance(atom, Axis)
+            column += factor * grids[atom.axis]
+    return np.stack(columns, -1)

@@ -100,14 +100,23 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
 
     def guarded(*arrays: Any) -> Any:
         report = functools.partial(_report, devices=devices, complaints=complaints)
-        failures = [_fails(*group[:3]) for group in _grouped(arrays, complaints)]
+        failures = [_fails(*group[:3], devices) for group in _grouped(arrays, complaints)]
         lax.cond(functools.reduce(lax.bitwise_or, failures), report, lambda *_: None, *arrays)
         return np.True_
 
     return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
 
 
-def _fails(value: Any, low: Any, high: Any) -> Any:
+def _fails(value: Any, low: Any, high: Any, devices: int) -> Any:
+    if value.ndim and not (low.ndim or high.ndim) and devices == 1:
+        # XLA makes a tree of kernels for a reduction with one result, but one loop for this.
+        least, greatest = lax.reduce(
+            (value, value),
+            (high, low),
+            lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
+            range(value.ndim),
+        )
+        return lax.bitwise_or(lax.lt(least, low), lax.gt(greatest, high))
     rank = max(np.ndim(array) for array in (value, low, high))
     value, low, high = (
         a if a.ndim == 0 else lax.broadcast_to_rank(a, rank) for a in (value, low, high)

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jindex._lower.masks import put, take
 from jindex._lower.positions import Frame, Positions, spread_to
+from jindex._lower.rows import put, take
 from jindex._plan.ops import Axes, Duplicates
 
 

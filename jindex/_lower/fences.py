@@ -5,13 +5,11 @@ fuses that read into its consumers, and copies the whole buffer to keep it valid
 is "clear, fence, add", whose transpose finishes the read first.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 Write = Callable[[Any, Any, Any], jax.Array]  # (x, indices, value)
@@ -37,8 +35,9 @@ def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: A
     return fenced_overwrite(x, indices, value)
 
 
-def materialise(starts: Any, window: jax.Array) -> jax.Array:
-    return _behind_cond(starts, lambda part: part, window)
+def materialise(integers: Any, array: jax.Array) -> jax.Array:
+    """`array`, computed once. `integers` are any that XLA cannot know in advance."""
+    return _behind_cond(integers, lambda same: same, array)
 
 
 def _behind_cond(indices: Any, function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
@@ -47,8 +46,6 @@ def _behind_cond(indices: Any, function: Callable[..., jax.Array], *arrays: Any)
     def otherwise(*arrays: Any) -> jax.Array:
         return function(*arrays[:-1], lax.neg(arrays[-1]))
 
-    # This fails only if every index is so far out of range that nothing is selected.
-    highest = functools.reduce(lax.max, map(jnp.max, jax.tree.leaves(indices)))
-    is_taken = highest != np.iinfo(highest.dtype).min
+    is_taken = (jnp.ravel(jax.tree.leaves(indices)[0])[0] | 1) != 0
     result: jax.Array = lax.cond(is_taken, function, otherwise, *arrays)
     return result

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jindex._lower import masks
+from jindex._lower.masks import PackedMask
 from jindex._normalise import expressions as e
-from jindex._parse.entries import DType, Operand, Shape
+from jindex._parse.entries import Operand, Shape
 from jindex._plan.ops import Axes
+from jindex._plan.plan import Plan
 
 
 class Frame(NamedTuple):
@@ -34,8 +35,8 @@ def spread_to(value: Any, shape: Shape) -> jax.Array:
 class Positions:
     """Evaluates expressions over one call's operands, each table once."""
 
-    def __init__(self, operands: Sequence[Any], dtype: DType) -> None:
-        self.operands, self.dtype = operands, dtype
+    def __init__(self, plan: Plan, operands: Sequence[Any]) -> None:
+        self.operands, self.dtype, self.costs = operands, plan.position_dtype, plan.costs
         self._tables: dict[Any, Any] = {}
 
     def scalar(self, length: e.Length) -> Any:
@@ -105,7 +106,7 @@ class Positions:
         at = jnp.broadcast_arrays(*(self.affine(at, frame) for at in lookup.at))
         return jnp.asarray(table).at[tuple(at)].get(mode="clip")
 
-    def _trues(self, table: e.Trues, at: e.Affine, frame: Frame) -> jax.Array:
+    def _trues(self, table: e.Trues, at: e.Affine, frame: Frame) -> Any:
         """Only as many positions as are looked up."""
         size = table.shape[0]
         if isinstance(at.atom, e.Axis):
@@ -113,9 +114,17 @@ class Positions:
         elif not at.terms:
             size = max(at.constant, 0) + 1
         if (table, size) not in self._tables:
-            flags, ranks = self.table(e.Flags(table.mask)), self.table(e.Ranks(table.mask))
-            self._tables[table, size] = masks.trues(flags, ranks, size)
-        return self._tables[table, size]  # type: ignore[no-any-return]
+            mask = self._packed(table.mask)
+            is_sparse = self.costs.lists_by_word(mask.size, size)
+            self._tables[table, size] = (
+                mask.trues_by_word if is_sparse else mask.trues_by_element
+            )(size)
+        return self._tables[table, size]
+
+    def _packed(self, mask: Operand) -> Any:
+        if mask not in self._tables:
+            self._tables[mask] = PackedMask(self.table(e.Flags(mask)), self.dtype)
+        return self._tables[mask]
 
     def table(self, table: e.Table) -> Any:
         if table not in self._tables:
@@ -137,9 +146,9 @@ class Positions:
             case e.Flags(mask):
                 return lax.reshape(self.operands[mask.slot], table.shape)
             case e.Ranks(mask):
-                return masks.ranks(self.table(e.Flags(mask)), self.dtype)
+                return self._packed(mask).ranks()
             case e.Count(mask):
-                return masks.count(self.table(e.Flags(mask)), self.dtype)
+                return self._packed(mask).count()
             case e.CommonLength(lengths, longest):
                 return functools.reduce(
                     functools.partial(_common, pick=lax.max if longest else lax.min),

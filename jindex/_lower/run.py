@@ -14,12 +14,13 @@ from jindex._lower import fences
 from jindex._lower.addresses import Indexer
 from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points
-from jindex._lower.masks import take
 from jindex._lower.positions import Frame, Positions, spread_to
+from jindex._lower.rows import take
 from jindex._lower.updates import combine
 from jindex._normalise.expressions import Affine
 from jindex._parse.entries import Operand
 from jindex._plan import ops
+from jindex._plan.geometry import folded_shape
 from jindex._plan.plan import Plan
 
 
@@ -27,7 +28,7 @@ class Context(Positions):
     """The operands of a call, and the function of an `apply`."""
 
     def __init__(self, plan: Plan, operands: Sequence[Any], function: Any = None) -> None:
-        super().__init__(operands, plan.position_dtype)
+        super().__init__(plan, operands)
         self.function = function
 
     def where(self, op: ops.Select | ops.Combine) -> Any:
@@ -165,9 +166,25 @@ def _combine(op: ops.Combine, context: Context, old: Any, *value: Any) -> Any:
 
 @_rule
 def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -> Any:
-    gaps = [(0, 0, step - 1) for step in op.steps]
-    is_written = _padded(lax.full(value.shape, True), gaps)
-    return lax.select(is_written, _padded(value, gaps), window)
+    # Repeating vectorises better than interior padding does.
+    tiles = lax.broadcast_in_dim(
+        value, folded_shape(value.shape, op.steps, op.steps), _rows(op.steps)
+    )
+    spread = lax.reshape(tiles, [n * step for n, step in zip(value.shape, op.steps, strict=True)])
+    triples = list(zip(op.starts, spread.shape, op.shape, strict=True))
+    spread = _padded(spread, [(start, whole - start - n, 0) for start, n, whole in triples])
+    is_written = np.True_
+    for axis, (start, n, whole) in enumerate(triples):
+        if op.steps[axis] > 1 or n != whole:
+            unsigned = np.dtype(context.dtype.str.replace("i", "u")).type
+            past = lax.sub(lax.broadcasted_iota(unsigned, op.shape, axis), unsigned(start))
+            is_written &= (past < unsigned(n)) & (lax.rem(past, unsigned(op.steps[axis])) == 0)
+    return lax.select(is_written, spread, window)
+
+
+def _rows(steps: tuple[int, ...]) -> list[int]:
+    """Where each axis is, once the strided ones are followed by an axis for their step."""
+    return [axis + sum(step > 1 for step in steps[:axis]) for axis in range(len(steps))]
 
 
 @_rule
@@ -265,7 +282,10 @@ def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
 def _inverse_gather(op: ops.InverseGather, context: Context, x: Any, value: Any) -> Any:
     writers, _ = Points(context, op.points).table()
     is_written = lax.broadcast_in_dim(lax.ge(writers, context.scalar(0)), op.shape, (op.axis,))
-    return lax.select(is_written, take(value, writers, op.axis), x)
+    value = take(value, writers, op.axis)
+    if op.update == "set":
+        return lax.select(is_written, value, x)
+    return combine(op.update, None, is_written, x, value)
 
 
 @_rule

@@ -13,7 +13,9 @@ from jindex._parse.entries import INT32_MAX, Run
 from jindex._parse.options import OTHER_MODES, Options
 
 # Past this many elements, reducing on the accelerator beats copying to the host.
-LARGEST_COPIED = 1 << 14
+_LARGEST_COPIED = 1 << 14
+# Up to this many, Python is done before NumPy has set up a reduction.
+_LONGEST_LISTED = 64
 
 
 def range_message(index: object, axis: int, length: object) -> str:
@@ -44,9 +46,14 @@ def is_cheap_to_see(array: Any) -> bool:
     """Whether a concrete array is best examined with NumPy."""
     if isinstance(array, np.ndarray):
         return True
-    return bool(array.is_fully_addressable) and (
-        array.size <= LARGEST_COPIED or next(iter(array.devices())).platform == "cpu"
+    return (_is_one_process() or array.is_fully_addressable) and (
+        array.size <= _LARGEST_COPIED or next(iter(array.devices())).platform == "cpu"
     )
+
+
+@functools.cache
+def _is_one_process() -> bool:
+    return jax.process_count() == 1
 
 
 def extremes(array: Any) -> tuple[int, int]:
@@ -55,8 +62,10 @@ def extremes(array: Any) -> tuple[int, int]:
         with jax.core.eval_context():
             return int(jnp.min(array)), int(jnp.max(array))
     flat = np.asarray(array).ravel()
-    # argmin skips the set-up of a ufunc reduction, which is most of the time for a small index.
-    return int(flat[flat.argmin()]), int(flat[flat.argmax()])
+    if len(flat) <= _LONGEST_LISTED:
+        listed = flat.tolist()
+        return min(listed), max(listed)
+    return int(flat.min()), int(flat.max())
 
 
 def count_trues(mask: Any) -> int:
@@ -124,13 +133,3 @@ def _broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     return all(a in (1, b) for a, b in zip(shape[::-1], padded[::-1], strict=False))
 
 
-_to_device = jax.jit(lambda offset: offset)
-
-
-@functools.lru_cache(maxsize=8192)
-def device_offset(offset: int) -> Any:
-    """An offset as an argument. Sending a Python int costs nearly as much as the call itself."""
-    scalar = np.int32(offset)
-    array = _to_device(scalar)
-    # Under a mesh the array is bound to its devices, and could not serve later calls.
-    return scalar if array.committed else array

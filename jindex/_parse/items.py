@@ -13,7 +13,9 @@ from jindex._parse.window import Window, window
 TRACED = (jax.core.Tracer, jax.ShapeDtypeStruct)
 _PLAIN_TYPES = frozenset({int, slice, bool, range, type(None), type(Ellipsis), Window})
 
+PLAIN_BOUNDS = frozenset({int, type(None)})
 _ARRAYS = (np.ndarray, jax.Array, jax.ShapeDtypeStruct)
+_BOOL = np.dtype(np.bool_)
 _DynamicSlice = type(jax.ds(0, 1))
 
 
@@ -61,6 +63,24 @@ def is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is Ellipsis or is_int(item)
 
 
+def plain_key(index: Any) -> tuple[Any, ...] | None:
+    """A hashable stand-in for an index made of Python ints, slices of them, None and `...`."""
+    key = []
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not PLAIN_BOUNDS.issuperset(map(type, item)):
+                return None
+        elif not (type(item) is int or item is None or item is Ellipsis):
+            return None
+        key.append(item)
+    return tuple(key)
+
+
+def index_from_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(slice(*item) if type(item) is tuple else item for item in key)
+
+
 def is_same_index(a: Any, b: Any) -> bool:
     """Whether these are the two uses of the index in `t[index] += v`."""
     if type(a) is slice and type(b) is slice:  # Python may build a plain slice anew for each
@@ -76,7 +96,7 @@ def axes_covered(item: Any) -> int:
 
 
 def is_mask(item: Any) -> bool:
-    return hasattr(item, "dtype") and bool(item.dtype == np.bool_)
+    return hasattr(item, "dtype") and item.dtype == _BOOL
 
 
 def map_nested(function: Any, nested: Any) -> Any:

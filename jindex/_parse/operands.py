@@ -1,14 +1,28 @@
 """The dynamic half of a parsed index."""
 
+import functools
 from typing import Any
 
+import jax
 import numpy as np
 
-from jindex._parse.concrete import device_offset
 from jindex._parse.entries import INT32, INT32_MAX, Operand, Trust
 from jindex._parse.tracers import is_eager, is_staging
 
 _OFFSETS = [Operand(slot, (), INT32, Trust.INSIDE) for slot in range(64)]
+_to_device = jax.jit(lambda scalar: scalar)
+
+
+def on_device(scalar: Any) -> Any:
+    """A NumPy scalar in the form to cache. Sending it costs about as much as the call itself."""
+    array: Any = _to_device(scalar)
+    # Under a mesh the array is bound to its devices, and could not serve later calls.
+    return scalar if getattr(array, "committed", True) else array
+
+
+@functools.lru_cache(maxsize=8192)
+def _offset_on_device(offset: int) -> Any:
+    return on_device(np.int32(offset))
 
 
 class Operands:
@@ -34,5 +48,5 @@ class Operands:
         slot = len(self.values)
         if self.staged or length > INT32_MAX or slot >= len(_OFFSETS):
             return position
-        self.values.append(device_offset(position) if self.eager else np.int32(position))
+        self.values.append(_offset_on_device(position) if self.eager else np.int32(position))
         return _OFFSETS[slot]

@@ -24,6 +24,7 @@ from jindex._parse.tracers import counting_axis
 
 # A scattered element costs about as much as this many elements of a full pass.
 _SPARSE = 32
+_UNSEEN = (*TRACED, list)
 
 
 def parse_int(index: int, axis: int, length: Dim, options: Options, operands: Operands) -> Point:
@@ -49,20 +50,20 @@ def parse_array(
             ends = sorted((index[0], index[-1]))
             _check(ends[0], ends[1], axis, length, options)
         index = np.arange(index.start, index.stop, index.step)
-    if isinstance(index, TRACED) and (run := _counting_run(index, length)):
-        return Point(run), None
-    if isinstance(index, (*TRACED, list)) or type(length) is not int:
-        return Point(unseen_operand(index, length, options, operands)), None
-    if index.size == 0:
+    if isinstance(index, _UNSEEN) or type(length) is not int:
+        run = _counting_run(index, length) if isinstance(index, TRACED) else None
+        return Point(run or unseen_operand(index, length, options, operands)), None
+    if 0 in index.shape:
         return no_positions(index.shape), None
 
-    on_device = not isinstance(index, np.ndarray)
-    wants_constants = operands.staged and concrete.is_cheap_to_see(index)
-    if on_device and not wants_constants and options.rule != "raise":
+    stays = type(index) is not np.ndarray and not (
+        operands.staged and concrete.is_cheap_to_see(index)
+    )
+    if stays and options.rule != "raise":
         return Point(operands.add(index)), None
     low, high = concrete.extremes(index)
     is_inside = _check(low, high, axis, length, options)
-    if on_device and not wants_constants:
+    if stays:
         return Point(operands.add(index, Trust.CHECKED)), None
 
     positions = np.asarray(index)
@@ -177,7 +178,7 @@ def parse_mask(
         if not ((is_row_per_true or is_sparse) and concrete.is_cheap_to_see(mask)):
             snapshot = mask.copy() if isinstance(mask, np.ndarray) else mask
             return Mask(operands.add(snapshot), trues), None
-    positions = np.flatnonzero(np.asarray(mask))
+    positions = np.asarray(mask).ravel().nonzero()[0]
     if positions.size == 0:
         return no_positions((0,), mask.shape), None
     if operands.staged and (run := concrete.as_run(positions)):

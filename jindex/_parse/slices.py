@@ -8,14 +8,19 @@ import numpy as np
 
 from jindex._parse import concrete
 from jindex._parse.entries import Dim, Entry, Marker, OpenSlice, Positions, Span, Trust
-from jindex._parse.items import TRACED, canonical_item, converts_itself, is_int, is_mask
+from jindex._parse.items import (
+    PLAIN_BOUNDS,
+    TRACED,
+    canonical_item,
+    converts_itself,
+    is_int,
+    is_mask,
+)
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.positions import unseen_operand
 from jindex._parse.tracers import proved_distance
 from jindex._parse.window import Window
-
-_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 def parse_slice(item: slice, axis: int, length: Dim, operands: Operands) -> Entry:
@@ -25,7 +30,7 @@ def parse_slice(item: slice, axis: int, length: Dim, operands: Operands) -> Entr
         return Marker.WHOLE
     step = 1 if step is None else _step(step, axis)
     bounds = "ints"
-    if type(start) not in _PLAIN_BOUNDS or type(stop) not in _PLAIN_BOUNDS:
+    if type(start) not in PLAIN_BOUNDS or type(stop) not in PLAIN_BOUNDS:
         if isinstance(start, jax.Array) or isinstance(stop, jax.Array):
             bounds = "arrays"
         start, stop = _bound(start, axis), _bound(stop, axis)

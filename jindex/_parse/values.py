@@ -11,11 +11,13 @@ from jax import lax
 from jindex._parse.concrete import extremes
 from jindex._parse.entries import DType, Operand
 from jindex._parse.items import TRACED, converts_itself, map_nested
-from jindex._parse.operands import Operands
+from jindex._parse.operands import Operands, on_device
 from jindex._parse.options import Options
+from jindex._parse.tracers import is_eager
 
 # Kinds in the order of NumPy's same_kind casting.
 _BOOL, _UNSIGNED, _SIGNED, _FLOAT, _COMPLEX, _OTHER = range(6)
+_ON_DEVICE = (jax.Array, jax.ShapeDtypeStruct)
 _PYTHON_KINDS = {bool: _BOOL, int: _UNSIGNED, float: _FLOAT, complex: _COMPLEX}
 # On integers these give the same bits whether the value is narrowed before or after.
 _MODULAR = frozenset({"add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"})
@@ -42,11 +44,14 @@ def _kind(dtype: DType) -> int:
 
 def parse_value(value: Any, dtype: DType, update: str) -> Any:
     """`value` as an array for an `update` of an array of `dtype`."""
-    if type(value) not in _PYTHON_KINDS:
-        if converts_itself(value):
-            value = value.__jax_array__()
-        if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
-            return _from_device(value, dtype, update)
+    if type(value) in _PYTHON_KINDS:
+        if is_eager():  # repr tells -0.0 from 0.0, and 1 from True
+            return _number_on_device(repr(value), value, dtype, update)
+        return _number(value, dtype, update)
+    if converts_itself(value):
+        value = value.__jax_array__()
+    if isinstance(value, _ON_DEVICE):
+        return _from_device(value, dtype, update)
     if _kind(dtype) == _OTHER:
         if not isinstance(value, list | tuple):
             raise _cast_error(type(value).__name__, dtype, update)
@@ -69,7 +74,7 @@ def _from_device(value: Any, dtype: DType, update: str) -> Any:
             return value
         if isinstance(value, TRACED):
             return value if isinstance(value, jax.ShapeDtypeStruct) else value.astype(dtype)
-        return _from_host(np.asarray(value).tolist(), dtype, update).reshape(value.shape)
+        return parse_value(np.asarray(value).tolist(), dtype, update).reshape(value.shape)
     _check_kinds(kind, value.dtype, dtype, update)
     if update != "set" and kind == _UNSIGNED and _kind(dtype) == _SIGNED:
         common = np.promote_types(value.dtype, dtype)
@@ -79,9 +84,6 @@ def _from_device(value: Any, dtype: DType, update: str) -> Any:
 
 
 def _from_host(value: Any, dtype: DType, update: str) -> Any:
-    if type(value) in _PYTHON_KINDS:
-        _check_kinds(_PYTHON_KINDS[type(value)], type(value).__name__, dtype, update)
-        return _assigned(value, dtype)
     array = np.asarray(value)
     kind = _kind(array.dtype)
     if isinstance(value, list | tuple | range):
@@ -112,6 +114,16 @@ def _assigned(value: Any, dtype: DType) -> Any:
         raise OverflowError(
             f"jindex: the value does not fit in {dtype} ({error}). Widen the array with astype."
         ) from None
+
+
+def _number(value: Any, dtype: DType, update: str) -> Any:
+    _check_kinds(_PYTHON_KINDS[type(value)], type(value).__name__, dtype, update)
+    return _assigned(value, dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _number_on_device(text: str, value: Any, dtype: DType, update: str) -> Any:
+    return on_device(_number(value, dtype, update))
 
 
 def _check_kinds(kind: int, described: object, dtype: DType, update: str) -> None:

@@ -17,23 +17,39 @@ ALWAYS = math.inf
 
 @dataclass(frozen=True)
 class Costs:
-    # The first four bound a dense strategy: it may pass over this many elements per element
-    # written. That keeps a write in a loop proportional to what it selects.
+    # These bound a dense strategy: it may pass over this many elements for each one that is
+    # selected. That keeps a write in a loop proportional to what it selects.
 
-    # Pad and select are vectorised, where a scatter moves one element at a time.
-    interleave: float = NEVER
+    # Repeat and select are vectorised, where a scatter moves one element at a time.
+    interleave: float = 2
+    # That is one pass, where a folded view copy is a copy and then a strided pass.
+    unfolded: float = NEVER
     # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
+    # The same for sums, which first need a pass of their own to add up duplicates.
+    inverse_sums: float = NEVER
     # Ranking a mask is one vectorised pass; listing its positions is a scatter over all of it.
     ranked_rows: float = NEVER
     # A strided gather costs an index per element, so a short step is cheaper to read and skip.
     gathered_span: float = NEVER
+
+    # Listing Trues word by word does more for each True and nothing for each False. It takes twice
+    # as long to compile, so a short mask does not get it.
+    words_sparsity: float = ALWAYS
+    words_size: float = 1 << 15
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False
-    # The transpose of a strided slice is interior padding, which divides for every element.
+    # The transpose of a strided slice is interior padding, which divides for every element. That
+    # vectorises only for a power of two.
     fold_step_gradients: bool = False
-    # XLA transposes all of x, twice, unless a scatter indexes its leading axes.
-    index_leading_axes: bool = False
+    # A scatter along an inner axis goes down one column at a time. If the row pitch is a multiple
+    # of a large power of two, a column's cache lines share few sets, and evict each other.
+    cache_size: float = ALWAYS
+    cache_line: int = 64
+    aliased_pitch: int = 256
+    # An index that is known in advance is built on the host, if it is small: XLA would compute it
+    # on every run. A large one would bloat the executable.
+    host_indices: float = 4096
     # Scatters run in order, so duplicates need to be settled only for a gradient...
     in_order: bool = False
     # ...or for linear_transpose, which is served wherever that costs next to nothing.
@@ -52,6 +68,21 @@ class Costs:
 
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)
+
+    def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
+        return _is_static(elements, trues) and bool(
+            elements >= self.words_size and elements >= self.words_sparsity * trues
+        )
+
+    def folds_gradient(self, steps: tuple[int, ...]) -> bool:
+        return self.fold_step_gradients and bool(steps) and steps[-1].bit_count() > 1
+
+    def thrashes(self, rows: Dim, pitch: Dim, run: Dim) -> bool:
+        """Whether a column of `rows` runs, `pitch` apart, falls out of the cache. In bytes."""
+        if not _is_static(rows, pitch, run) or run >= self.cache_line:
+            return False
+        alias = pitch & -pitch
+        return bool(alias >= self.aliased_pitch and rows * alias > self.cache_size)
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
@@ -75,15 +106,18 @@ def _is_static(*sizes: Dim) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-PLAIN = Costs(interleave=4)
+PLAIN = Costs()
 CPU = Costs(
-    interleave=16,
+    interleave=3,
+    unfolded=4,
+    inverse_sums=4,
+    words_sparsity=5,
     inverse_gather=8,
     ranked_rows=16,
     gathered_span=4,
     fold_steps=True,
     fold_step_gradients=True,
-    index_leading_axes=True,
+    cache_size=256 * 1024,
     in_order=True,
     # Older XLA drops barriers before it orders reads and writes, but cannot see through a cond.
     fence="barrier" if jax.__version_info__ >= (0, 12) else "cond",

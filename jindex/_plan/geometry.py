@@ -105,3 +105,11 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
                 track = line
         tracks.append(track)
     return Geometry(selection, tuple(tracks))
+
+
+def folded_shape(rows: Shape, steps: tuple[int, ...], columns: Shape | None = None) -> Shape:
+    """A shape in which each strided axis is split in two."""
+    triples = zip(rows, steps, columns or (1,) * len(rows), strict=True)
+    return tuple(
+        n for row, step, column in triples for n in ((row, column) if step > 1 else (row,))
+    )

@@ -131,8 +131,9 @@ class Combine(Op):
 
 
 class Interleave(Op):
-    """The second input at every step of the first."""
+    """The second input at every step of the first, from `starts`."""
 
+    starts: tuple[int, ...]
     steps: tuple[int, ...]
 
 
@@ -186,6 +187,7 @@ class SumDuplicates(Op):
 class InverseGather(Op):
     """Write along one axis by looking up, for each of its positions, the point that lands there."""
 
+    update: str
     axis: int
     points: Duplicates
 

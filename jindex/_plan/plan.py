@@ -6,6 +6,7 @@ from typing import Any
 
 from jindex._normalise.expressions import axis_name
 from jindex._parse.entries import DType, Shape
+from jindex._plan.costs import Costs
 from jindex._plan.ops import Flip, Op
 
 _WIRING = frozenset(f.name for f in fields(Op))
@@ -25,7 +26,8 @@ class Plan:
     shape: Shape
     is_view: bool
     result: str
-    position_dtype: DType
+    position_dtype: DType = field(repr=False)
+    costs: Costs = field(repr=False)
     draw: Callable[["Plan"], str] | None = field(default=None, compare=False, repr=False)
 
     def rows(self) -> list[tuple[str, str, str]]:

@@ -10,10 +10,10 @@ from jax.dtypes import canonicalize_dtype
 
 from jindex._normalise.expressions import Affine, Axis, Length, along, of
 from jindex._normalise.selection import Selection
-from jindex._parse.entries import DType, Shape
+from jindex._parse.entries import DType
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.geometry import Geometry, Track, survey
+from jindex._plan.geometry import Geometry, Track, folded_shape, survey
 from jindex._plan.spread import spread
 
 
@@ -90,7 +90,7 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
 
     geometry = survey(selection, is_worth_its_span)
     if b.requires_grad:
-        geometry = for_scatter(b, geometry, is_worth_its_span)
+        geometry = for_scatter(b, x, geometry, is_worth_its_span)
     # The transpose of a gather is a sum.
     sums = b.requires_grad and not selection.unique
     source = b.cast(x, accumulator(x.dtype) if sums else x.dtype)
@@ -98,12 +98,16 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     return b.arrange(data, axes, selection.shape)
 
 
-def for_scatter(b: Builder, geometry: Geometry, allows: Callable[[int, Track], bool]) -> Geometry:
-    """The geometry in which XLA need not transpose x to scatter into it."""
-    indexed = [source for source, start in enumerate(geometry.starts) if start != Affine()]
-    if not b.costs.index_leading_axes or not indexed:
+def for_scatter(
+    b: Builder, x: Wire, geometry: Geometry, allows: Callable[[int, Track], bool]
+) -> Geometry:
+    """The geometry in which a scatter goes through x row by row, if column by column is slow."""
+    last = max((source for source, start in enumerate(geometry.starts) if start.axes), default=0)
+    rows, run = math.prod(geometry.lengths[:last]), math.prod(geometry.lengths[last:])
+    pitch = math.prod(x.shape[last:])
+    if not b.costs.thrashes(rows, pitch * x.dtype.itemsize, run * x.dtype.itemsize):
         return geometry
-    return survey(geometry.selection, lambda s, line: s >= indexed[-1] and allows(s, line))
+    return survey(geometry.selection, lambda source, line: source >= last and allows(source, line))
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -114,7 +118,7 @@ def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
-    if b.requires_grad and b.costs.fold_step_gradients and max(geometry.steps, default=1) > 1:
+    if b.requires_grad and b.costs.folds_gradient(geometry.steps):
         return _every_step(b, b.slice(x, geometry.starts, geometry.spans), geometry.steps)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
     return _materialised(b, window, x, geometry.starts)
@@ -132,20 +136,12 @@ def _every_step(b: Builder, window: Wire, steps: tuple[int, ...]) -> Wire:
     lengths = tuple(
         n if s == 1 else (n - 1) // s + 1 for n, s in zip(window.shape, steps, strict=True)
     )
-    if not (b.requires_grad and b.costs.fold_step_gradients):
+    if not (b.requires_grad and b.costs.folds_gradient(steps)):
         return b.slice(window, (Affine(),) * len(steps), lengths, steps)
     padded = b.pad(window, tuple(n * step for n, step in zip(lengths, steps, strict=True)))
     folded = b.reshape(padded, folded_shape(lengths, steps, steps))
     firsts = b.slice(folded, (Affine(),) * len(folded.shape), folded_shape(lengths, steps))
     return b.reshape(firsts, lengths)
-
-
-def folded_shape(rows: Shape, steps: tuple[int, ...], columns: Shape | None = None) -> Shape:
-    """A shape in which each strided axis is split in two."""
-    triples = zip(rows, steps, columns or (1,) * len(rows), strict=True)
-    return tuple(
-        n for row, step, column in triples for n in ((row, column) if step > 1 else (row,))
-    )
 
 
 def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

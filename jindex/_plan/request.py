@@ -76,7 +76,9 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     largest = max(size for size in sizes if isinstance(size, int))
     is_static_slice = all(isinstance(op, ops.Slice | ops.Reshape | ops.Flip) for op in b.ops)
     dtype = position_dtype(0 if is_static_slice else largest)
-    return Plan(tuple(b.ops), result.shape, _is_view(request, b, requires_grad), result.name, dtype)
+    return Plan(
+        tuple(b.ops), result.shape, _is_view(request, b, requires_grad), result.name, dtype, costs
+    )
 
 
 def _lengths(request: Request) -> tuple[Length, ...]:

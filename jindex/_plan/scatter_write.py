@@ -1,6 +1,7 @@
 """Plans for writes through an index: scatters, and what duplicates make necessary."""
 
 import math
+from dataclasses import replace
 
 from jindex._normalise.selection import Selection
 from jindex._plan import ops
@@ -32,14 +33,11 @@ def write_points(
 
     geometry = survey(selection, is_window)
     duplicates = _duplicates(b, geometry)
-    if (
-        update == "set"
-        and value is not None
-        and (source := _inverted_axis(b, geometry)) is not None
-    ):
-        return _inverse_gather(b, x, geometry, source, value, duplicates)
+    if value is not None and (source := _inverted_axis(b, x, geometry, update)) is not None:
+        adds_up = update in _SUMS and not (once or selection.unique)
+        return _inverse_gather(b, x, geometry, source, update, value, duplicates, adds_up)
 
-    geometry = for_scatter(b, geometry, is_window)
+    geometry = for_scatter(b, x, geometry, is_window)
     writer = _Writer(b, x, geometry, None if selection.unique else duplicates)
     if value is None:
         return writer.combine(update, once)
@@ -132,28 +130,43 @@ class _Writer:
         return gather(self.b, self.x, self.geometry, self.geometry.points)
 
 
-def _inverted_axis(b: Builder, geometry: Geometry) -> int | None:
+def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str) -> int | None:
     """The one indexed axis of x, if a write along it is cheaper as a gather."""
-    selection = geometry.selection
     indexed = [source for source, track in enumerate(geometry.tracks) if track.start.axes]
-    if len(indexed) != 1 or geometry.tracks[indexed[0]].axis is not None:
+    if b.requires_grad or update not in ("set", *_SUMS) or len(indexed) != 1:
         return None
     (source,) = indexed
-    others = [(t.length, n) for t, n in zip(geometry.tracks, selection.source_shape, strict=True)]
-    del others[source]
-    is_inner = any(length != 1 for length in selection.source_shape[:source])
-    is_whole = all(length == n for length, n in others)
-    is_dense = b.costs.is_dense(
-        b.costs.inverse_gather, selection.source_shape[source], geometry.size_of(geometry.points)
-    )
-    return source if is_inner and is_whole and is_dense and not b.requires_grad else None
+    if geometry.lengths != (*x.shape[:source], 1, *x.shape[source + 1 :]):
+        return None
+    is_inner = math.prod(x.shape[:source]) != 1
+    points = geometry.size_of(geometry.points)
+    if update == "set":
+        is_cheaper = is_inner and b.costs.is_dense(b.costs.inverse_gather, x.shape[source], points)
+    else:  # sums that must be kept apart from x anyway are best added in the pass that copies x
+        is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
+        is_dense = b.costs.is_dense(b.costs.inverse_sums, x.shape[source], points)
+        is_cheaper = (
+            (is_inner or is_apart) and is_dense and b.costs.is_dense(1, points, x.shape[source])
+        )
+    return source if is_cheaper else None
 
 
 def _inverse_gather(
-    b: Builder, x: Wire, geometry: Geometry, source: int, value: Wire, points: ops.Duplicates
+    b: Builder,
+    x: Wire,
+    geometry: Geometry,
+    source: int,
+    update: str,
+    value: Wire,
+    points: ops.Duplicates,
+    adds_up: bool,
 ) -> Wire:
-    lines, lengths = geometry.lines, geometry.lengths
-    axes = (*lines[:source], *points.axes, *lines[source + 1 :])
-    value = b.arrange(value, axes, (*lengths[:source], *points.shape, *lengths[source + 1 :]))
-    value = b.reshape(value, (*lengths[:source], math.prod(points.shape), *lengths[source + 1 :]))
-    return b.emit(ops.InverseGather, x, value, axis=source, points=points)
+    points = replace(points, method="table")
+    before, after = x.shape[:source], x.shape[source + 1 :]
+    axes = (*geometry.lines[:source], *points.axes, *geometry.lines[source + 1 :])
+    value = b.arrange(value, axes, (*before, *points.shape, *after))
+    if adds_up:
+        value = b.cast(value, accumulator(value.dtype))
+        value = b.emit(ops.SumDuplicates, value, duplicates=points, axes=axes)
+    value = b.reshape(value, (*before, math.prod(points.shape), *after))
+    return b.emit(ops.InverseGather, x, value, update=update, axis=source, points=points)

@@ -5,15 +5,17 @@ import math
 from jindex._normalise.expressions import Affine, Div, Mod, along, reduced
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.geometry import Geometry
-from jindex._plan.read import folded_shape, window_of
+from jindex._plan.geometry import Geometry, folded_shape
+from jindex._plan.read import window_of
 
 
 def can_write_view(b: Builder, x: Wire, geometry: Geometry) -> bool:
     if geometry.points:
         return False
     return (
-        max(geometry.steps, default=1) == 1 or _folds(b, x, geometry) or _interleaves(b, geometry)
+        max(geometry.steps, default=1) == 1
+        or _folds(b, x, geometry)
+        or _interleaves(b, x, geometry)
     )
 
 
@@ -22,8 +24,11 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return b.costs.fold_steps and all(step == 1 or length % step == 0 for length, step in pairs)
 
 
-def _interleaves(b: Builder, geometry: Geometry) -> bool:
-    return b.costs.is_dense(b.costs.interleave, math.prod(geometry.steps), 1)
+def _interleaves(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    *outer, inner = geometry.steps
+    # Steps within a cache line skip no memory.
+    touched = math.prod(outer) * max(1, inner * x.dtype.itemsize // b.costs.cache_line)
+    return b.costs.is_dense(b.costs.interleave, touched, 1)
 
 
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
@@ -46,10 +51,23 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
 
     if max(geometry.steps, default=1) == 1:
         return _put(b, x, new, geometry.starts)
-    if _folds(b, x, geometry):
+    # A folded write transposes to slices, and a repeat to a sum.
+    is_short = not b.requires_grad and b.costs.is_dense(b.costs.unfolded, math.prod(geometry.steps), 1)
+    if _folds(b, x, geometry) and not (is_short and _interleaves(b, x, geometry)):
         return _put_folded(b, x, new, geometry)
-    window = b.slice(x, geometry.starts, geometry.spans)
-    return _put(b, x, b.emit(ops.Interleave, window, new, steps=geometry.steps), geometry.starts)
+    return _put_interleaved(b, x, new, geometry)
+
+
+def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
+    starts, steps = geometry.starts, geometry.steps
+    is_most = b.costs.is_dense(2, math.prod(x.shape), math.prod(geometry.spans))
+    if x.shape == geometry.spans or (is_most and not any(start.terms for start in starts)):
+        firsts = tuple(0 if x.shape == geometry.spans else start.constant for start in starts)
+        return b.emit(ops.Interleave, x, new, starts=firsts, steps=steps)
+    window = b.slice(x, starts, geometry.spans)
+    return _put(
+        b, x, b.emit(ops.Interleave, window, new, starts=(0,) * len(steps), steps=steps), starts
+    )
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:

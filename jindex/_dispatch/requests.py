@@ -1,0 +1,103 @@
+"""The user's arguments for one array become a request, and the operands that go with it."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jindex._normalise.chains import normalise
+from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Shape
+from jindex._parse.index import parse_index
+from jindex._parse.items import converts_itself
+from jindex._parse.layout import Layout
+from jindex._parse.operands import Operands
+from jindex._parse.options import Options
+from jindex._parse.strided import parse_layout
+from jindex._parse.values import parse_exponents, parse_value
+from jindex._plan.request import READS, Request
+
+
+class Brackets(NamedTuple):
+    """One index of a chain."""
+
+    index: Any  # type: ignore[assignment]
+    outer: bool = False
+    exact: bool = False
+
+
+Chain = tuple[Brackets | Layout | LayoutLink, ...]
+
+
+def as_array(leaf: Any) -> Any:
+    if converts_itself(leaf):
+        return leaf.__jax_array__()
+    if isinstance(leaf, jax.Array | jax.ShapeDtypeStruct):
+        return leaf
+    if isinstance(leaf, np.ndarray | np.generic | bool | int | float | complex):
+        return np.asarray(leaf)
+    hint = " Wrap a ref in jx.Tensor." if isinstance(leaf, jax.Ref) else ""
+    raise TypeError(
+        "jindex: x must be a JAX or NumPy array, or a pytree of them, not "
+        f"{type(leaf).__name__}.{hint}"
+    )
+
+
+def dtype_of(x: Any) -> DType:
+    return jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
+
+
+def values_for(op: str, value: Any, dtype: DType) -> tuple[Any, ...]:
+    """The value of an update, or a read's fill value, as an argument. Nothing if there is none."""
+    if op not in READS:
+        return () if op == "apply" else (parse_value(value, dtype, op),)
+    if value is None:
+        return ()
+    value = parse_value(value, dtype, "set")
+    if value.shape:
+        raise ValueError(f"jindex: fill_value must be a scalar, but it has shape {value.shape}.")
+    return (value,)
+
+
+def make_request(
+    shape: Shape,
+    dtype: DType,
+    chain: Chain,
+    op: str,
+    values: tuple[Any, ...],
+    options: Options,
+    operands: Operands,
+    once: bool = False,
+) -> Request:
+    value_shape, value_dtype = (values[0].shape, values[0].dtype) if values else (None, None)
+    # What a concrete mask's count may decide; see `parse_mask`.
+    hint = () if options.size is not None else None if op == "get" else value_shape or ()
+    links = parse_chain(shape, chain, options, operands, hint)
+    exponents = None
+    if op == "power" and dtype.kind == "i":
+        exponents = parse_exponents(values[0], options, operands)
+    return Request(shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
+
+
+def parse_chain(
+    shape: Shape, chain: Chain, options: Options, operands: Operands, value_shape: Shape | None
+) -> tuple[Link, ...]:
+    links: tuple[Link, ...] = ()
+    for step in chain:
+        current = shape_after(shape, links, options) if links else shape
+        link: Link
+        if isinstance(step, Brackets):
+            hint = value_shape if len(links) == len(chain) - 1 else None
+            link = parse_index(step.index, current, options, operands, step.outer, hint)
+            if step.exact:
+                link = IndexLink(link.entries, link.outer, link.distinct, True)
+        else:
+            link = parse_layout(step, current, operands) if isinstance(step, Layout) else step
+        links += (link,)
+    return links
+
+
+@functools.lru_cache(maxsize=4096)
+def shape_after(shape: Shape, links: tuple[Link, ...], options: Options) -> Shape:
+    """The shape that `links` select, with None for a length known only at run time."""
+    return normalise(shape, links, options).static_shape

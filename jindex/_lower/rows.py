@@ -1,0 +1,25 @@
+"""Gathers and scatters along one axis, for the arrays that lowering makes for itself."""
+
+from collections.abc import Callable
+
+import jax
+from jax import lax
+
+
+def put(
+    table: jax.Array,
+    slots: jax.Array,
+    values: jax.Array,
+    scatter: Callable[..., jax.Array] = lax.scatter,
+) -> jax.Array:
+    """`table[slots] = values` along the first axis. Slots that are out of range are skipped."""
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    return scatter(table, lax.expand_dims(slots, [1]), values, numbers, mode="drop")
+
+
+def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:
+    """`table` at 1-D `slots` along `axis`. Slots that are out of range give arbitrary values."""
+    others = tuple(a for a in range(table.ndim) if a != axis)
+    numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
+    sizes = (*table.shape[:axis], 1, *table.shape[axis + 1 :])
+    return lax.gather(table, lax.expand_dims(slots, [1]), numbers, sizes, mode="promise_in_bounds")
