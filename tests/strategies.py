@@ -7,6 +7,7 @@ from jindex._plan.costs import ALWAYS, CPU, NEVER, PLAIN
 _SPARSE = replace(
     CPU,
     interleave=NEVER,
+    uneven_interleave=NEVER,
     inverse_gather=NEVER,
     inverse_sums=NEVER,
     ranked_rows=NEVER,
@@ -20,6 +21,7 @@ STRATEGIES = {
     "dense": replace(
         CPU,
         interleave=ALWAYS,
+        uneven_interleave=ALWAYS,
         inverse_gather=ALWAYS,
         inverse_sums=ALWAYS,
         ranked_rows=ALWAYS,

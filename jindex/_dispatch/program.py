@@ -16,6 +16,8 @@ from jindex._plan.plan import Plan
 from jindex._plan.request import READS, Request, fitted, make_plan
 
 Program = Callable[..., Any]
+# Inlined while tracing, a program hides nothing from proofs. Newer JAX inlines later for True.
+_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _jitted(tasks: tuple[Task, ...]) -> Program:
         return _execute(tasks, None, *arguments)
 
     program.__name__ = program.__qualname__ = f"jindex_{tasks[0].op}"
-    return jax.jit(program, inline=True)
+    return jax.jit(program, inline=_INLINE)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from jindex._parse.options import OTHER_MODES
@@ -98,37 +99,48 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
         )
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
 
-    def guarded(*arrays: Any) -> Any:
-        report = functools.partial(_report, devices=devices, complaints=complaints)
-        failures = [_fails(*group[:3], devices) for group in _grouped(arrays, complaints)]
-        lax.cond(functools.reduce(lax.bitwise_or, failures), report, lambda *_: None, *arrays)
-        return np.True_
+    def lowered(function: Any, result_avals: list[Any]) -> Any:
+        bound = functools.partial(function, devices=devices, complaints=complaints)
+        rule = mlir.lower_fun(bound, multiple_results=True)
+        return rule(ctx.replace(avals_out=result_avals), *operands)
 
-    return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
-
-
-def _fails(value: Any, low: Any, high: Any, devices: int) -> Any:
-    if value.ndim and not (low.ndim or high.ndim) and devices == 1:
-        # XLA makes a tree of kernels for a reduction with one result, but one loop for this.
-        least, greatest = lax.reduce(
-            (value, value),
-            (high, low),
-            lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
-            range(value.ndim),
-        )
-        return lax.bitwise_or(lax.lt(least, low), lax.gt(greatest, high))
-    rank = max(np.ndim(array) for array in (value, low, high))
-    value, low, high = (
-        a if a.ndim == 0 else lax.broadcast_to_rank(a, rank) for a in (value, low, high)
-    )
-    outside = lax.bitwise_or(lax.lt(value, low), lax.gt(value, high))
-    return lax.reduce_or(outside, tuple(range(rank))) if rank else outside
+    # lax.cond would add a kernel to convert its predicate, and kernels are what takes compile time.
+    (failed,) = lowered(_failed, [jax.core.ShapedArray((), np.dtype(np.int32))])
+    passing, failing = stablehlo.CaseOp([], index=failed, num_branches=2).regions
+    with mlir.ir.InsertionPoint(passing.blocks.append()):
+        stablehlo.return_([])
+    with mlir.ir.InsertionPoint(failing.blocks.append()):
+        lowered(_report, [])
+        stablehlo.return_([])
+    return [mlir.ir_constant(np.True_)]
 
 
-def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> None:
+def _failed(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> list[Any]:
+    """1 if any claim is false, and otherwise 0."""
+    by_shape: dict[Any, Any] = {}
+    for group in _grouped(arrays, complaints):
+        rank = max(array.ndim for array in group[:3])
+        value, low, high = (lax.broadcast_to_rank(a, rank) if a.ndim else a for a in group[:3])
+        outside = lax.bitwise_or(lax.lt(value, low), lax.gt(value, high))
+        earlier = by_shape.get(outside.shape)
+        by_shape[outside.shape] = outside if earlier is None else lax.bitwise_or(earlier, outside)
+    return [functools.reduce(lax.bitwise_or, (_any(flags, devices) for flags in by_shape.values()))]
+
+
+def _any(flags: Any, devices: int) -> Any:
+    flags, axes = lax.convert_element_type(flags, np.int32), tuple(range(flags.ndim))
+    if not axes:
+        return flags
+    if devices > 1:
+        return lax.reduce_or(flags, axes)
+    # XLA makes a tree of kernels for a reduction with one result, but one loop if it has two.
+    zeros = (np.int32(0),) * 2
+    return lax.reduce((flags, flags), zeros, lambda a, b: (a[0] | b[0], a[1] | b[1]), axes)[0]
+
+
+def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> Any:
     if devices == 1:
-        _report_p.bind(*arrays, complaints=complaints)
-        return
+        return _report_p.bind(*arrays, complaints=complaints)
 
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.size != devices:  # under jit(in_shardings=...) the types show no mesh
@@ -143,6 +155,7 @@ def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> Non
     )
     with jax.sharding.use_abstract_mesh(mesh):
         everywhere(*arrays)
+    return []
 
 
 def _report_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) -> list[Any]:

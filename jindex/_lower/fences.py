@@ -1,21 +1,43 @@
-"""Overwriting part of an array so that the gradient of a loop stays linear.
-
-The transpose of an overwrite reads a window of the cotangent and then clears it. Left alone, XLA
-fuses that read into its consumers, and copies the whole buffer to keep it valid. The tangent here
-is "clear, fence, add", whose transpose finishes the read first.
-"""
+"""Fences, which keep XLA from fusing across a point where fusion would redo or copy work."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 Write = Callable[[Any, Any, Any], jax.Array]  # (x, indices, value)
 
 
+def apart(fence: str | None, function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+    """`function(*arrays)`, fused neither with what makes the arrays nor with what follows."""
+    result: jax.Array
+    if fence is None:
+        result = function(*arrays)
+    elif fence == "barrier":
+        result = lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))
+    else:
+
+        def never(*arrays: Any) -> jax.Array:
+            return function(*arrays[:-1], lax.full_like(arrays[-1], 0))
+
+        result = lax.cond(lax.optimization_barrier(np.True_), function, never, *arrays)
+    return result
+
+
+def materialised(fence: str | None, array: jax.Array) -> jax.Array:
+    return apart(fence, lambda same: same, array)
+
+
 def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
+    """`put(x, indices, value)`, with a gradient that stays linear in a loop.
+
+    The transpose of an overwrite reads a window of the cotangent and then clears it. Left alone,
+    XLA fuses that read into its consumers, and copies the whole buffer to keep it valid. The
+    tangent here is "clear, fence, add", whose transpose finishes the read first.
+    """
+
     @jax.custom_jvp
     def fenced_overwrite(x: Any, indices: Any, value: Any) -> jax.Array:
         return put(x, indices, value)
@@ -24,28 +46,7 @@ def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: A
     def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         indices, (x_dot, _, value_dot) = primals[1], tangents
         cleared = put(x_dot, indices, lax.full_like(value_dot, 0))
-        if fence == "barrier":
-            cleared, value_dot = lax.optimization_barrier((cleared, value_dot))
-            return fenced_overwrite(*primals), add(cleared, indices, value_dot)
-        added = _behind_cond(
-            indices, lambda rest, part: add(rest, indices, part), cleared, value_dot
-        )
+        added = apart(fence, lambda rest, part: add(rest, indices, part), cleared, value_dot)
         return fenced_overwrite(*primals), added
 
     return fenced_overwrite(x, indices, value)
-
-
-def materialise(integers: Any, array: jax.Array) -> jax.Array:
-    """`array`, computed once. `integers` are any that XLA cannot know in advance."""
-    return _behind_cond(integers, lambda same: same, array)
-
-
-def _behind_cond(indices: Any, function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
-    """`function(*arrays)`, in a branch that XLA cannot tell is the one taken."""
-
-    def otherwise(*arrays: Any) -> jax.Array:
-        return function(*arrays[:-1], lax.neg(arrays[-1]))
-
-    is_taken = (jnp.ravel(jax.tree.leaves(indices)[0])[0] | 1) != 0
-    result: jax.Array = lax.cond(is_taken, function, otherwise, *arrays)
-    return result

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jindex._lower.fences import materialise
+from jindex._lower.fences import materialised
 from jindex._lower.rows import put, take
 from jindex._parse.entries import DType
 
@@ -19,8 +19,8 @@ _ONE = np.uint32(1)
 
 
 class PackedMask:
-    def __init__(self, mask: jax.Array, dtype: DType) -> None:
-        self.mask, self.dtype = mask, dtype
+    def __init__(self, mask: jax.Array, dtype: DType, fence: str | None) -> None:
+        self.mask, self.dtype, self._fence = mask, dtype, fence
         (self.size,) = mask.shape
         self._grid = ((self.size + _WORD - 1) // _WORD, _WORD)
         padded = lax.pad(mask, np.False_, [(0, self._grid[0] * _WORD - self.size, 0)])
@@ -34,7 +34,7 @@ class PackedMask:
 
     def _before_each_word(self) -> jax.Array:
         before = lax.sub(lax.cumsum(self._counts), self._counts)
-        return materialise(self._counts, before)  # or its tail is redone for each element
+        return materialised(self._fence, before)  # or its tail is redone for each element
 
     def count(self) -> jax.Array:
         return lax.reduce_sum(self._counts, (0,))
@@ -59,10 +59,13 @@ class PackedMask:
     def trues_by_word(self, size: Any) -> jax.Array:
         """The same, with work for each word and each slot but none for each element."""
         before, has_trues = self._before_each_word(), self._counts > 0
-        words = PackedMask(has_trues, self.dtype).trues_by_element(self._grid[0])
+        words = PackedMask(has_trues, self.dtype, None).trues_by_element(self._grid[0])
         firsts = lax.select(has_trues, before, lax.full_like(before, -1))
         begins = put(lax.full_like(has_trues, False, shape=(size + 1,)), firsts, has_trues)
-        word = take(words, lax.slice(PackedMask(begins, self.dtype).ranks(), (1,), (size + 1,)) - 1)
+        word = take(
+            words,
+            lax.slice(PackedMask(begins, self.dtype, self._fence).ranks(), (1,), (size + 1,)) - 1,
+        )
         bit = _nth_bit(take(self._words, word), lax.iota(self.dtype, size) - take(before, word))
         return word * _WORD + lax.convert_element_type(bit, self.dtype)
 

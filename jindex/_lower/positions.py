@@ -123,7 +123,7 @@ class Positions:
 
     def _packed(self, mask: Operand) -> Any:
         if mask not in self._tables:
-            self._tables[mask] = PackedMask(self.table(e.Flags(mask)), self.dtype)
+            self._tables[mask] = PackedMask(self.table(e.Flags(mask)), self.dtype, self.costs.fence)
         return self._tables[mask]
 
     def table(self, table: e.Table) -> Any:

@@ -16,11 +16,11 @@ from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take
+from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.updates import combine
 from jindex._normalise.expressions import Affine
 from jindex._parse.entries import Operand
 from jindex._plan import ops
-from jindex._plan.geometry import folded_shape
 from jindex._plan.plan import Plan
 
 
@@ -98,21 +98,7 @@ def _transpose(op: ops.Transpose, context: Context, x: Any) -> Any:
 
 @_rule
 def _flip(op: ops.Flip, context: Context, x: Any) -> Any:
-    return _also_on_keys(lambda x: lax.rev(x, op.axes), x)
-
-
-def _padded(x: Any, widths: list[tuple[int, int, int]]) -> Any:
-    def pad(x: Any) -> Any:
-        return lax.pad(x, np.zeros((), x.dtype), widths + [(0, 0, 0)] * (x.ndim - len(widths)))
-
-    return _also_on_keys(pad, x)
-
-
-def _also_on_keys(move: Callable[[Any], Any], x: Any) -> Any:
-    """For the primitives that do not take PRNG keys."""
-    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
-        return jax.random.wrap_key_data(move(jax.random.key_data(x)), impl=jax.random.key_impl(x))
-    return move(x)
+    return also_on_keys(lambda x: lax.rev(x, op.axes), x)
 
 
 @_rule
@@ -123,7 +109,7 @@ def _broadcast(op: ops.Broadcast, context: Context, x: Any) -> Any:
 @_rule
 def _pad(op: ops.Pad, context: Context, x: Any) -> Any:
     widths = [(0, new - old, 0) for new, old in zip(op.shape, x.shape, strict=True)]
-    return _padded(x, widths)
+    return padded(x, widths)
 
 
 @_rule
@@ -166,25 +152,7 @@ def _combine(op: ops.Combine, context: Context, old: Any, *value: Any) -> Any:
 
 @_rule
 def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -> Any:
-    # Repeating vectorises better than interior padding does.
-    tiles = lax.broadcast_in_dim(
-        value, folded_shape(value.shape, op.steps, op.steps), _rows(op.steps)
-    )
-    spread = lax.reshape(tiles, [n * step for n, step in zip(value.shape, op.steps, strict=True)])
-    triples = list(zip(op.starts, spread.shape, op.shape, strict=True))
-    spread = _padded(spread, [(start, whole - start - n, 0) for start, n, whole in triples])
-    is_written = np.True_
-    for axis, (start, n, whole) in enumerate(triples):
-        if op.steps[axis] > 1 or n != whole:
-            unsigned = np.dtype(context.dtype.str.replace("i", "u")).type
-            past = lax.sub(lax.broadcasted_iota(unsigned, op.shape, axis), unsigned(start))
-            is_written &= (past < unsigned(n)) & (lax.rem(past, unsigned(op.steps[axis])) == 0)
-    return lax.select(is_written, spread, window)
-
-
-def _rows(steps: tuple[int, ...]) -> list[int]:
-    """Where each axis is, once the strided ones are followed by an axis for their step."""
-    return [axis + sum(step > 1 for step in steps[:axis]) for axis in range(len(steps))]
+    return interleave(op, context.dtype, window, value)
 
 
 @_rule
@@ -261,8 +229,8 @@ def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
 
 
 @_rule
-def _materialise(op: ops.Materialise, context: Context, window: Any) -> Any:
-    return fences.materialise([context.affine(start) for start in op.starts], window)
+def _materialise(op: ops.Materialise, context: Context, x: Any) -> Any:
+    return fences.materialised(op.fence, x)
 
 
 @_rule

@@ -131,5 +131,3 @@ def are_distinct(arrays: Sequence[Any]) -> bool:
 def _broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     padded = (1,) * len(shape) + target
     return all(a in (1, b) for a, b in zip(shape[::-1], padded[::-1], strict=False))
-
-

@@ -20,10 +20,12 @@ class Costs:
     # These bound a dense strategy: it may pass over this many elements for each one that is
     # selected. That keeps a write in a loop proportional to what it selects.
 
-    # Repeat and select are vectorised, where a scatter moves one element at a time.
-    interleave: float = 2
-    # That is one pass, where a folded view copy is a copy and then a strided pass.
-    unfolded: float = NEVER
+    # Repeat and select are vectorised, where a scatter pays for each run of elements that it moves.
+    interleave: float = 4
+    # The division in a repeat is vectorised only for a power of two.
+    uneven_interleave: float = 4
+    # One pass over all of x, where the alternative is a copy of x and a pass over the window.
+    whole_pass: float = 1.5
     # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
     # The same for sums, which first need a pass of their own to add up duplicates.
@@ -59,15 +61,20 @@ class Costs:
     pair_cost: float = 1
     table_cost: float = 1
     sort_cost: float = 16
-    # How to make XLA finish reading a window of the cotangent before it clears that window.
-    # Without one, it copies the whole buffer in each step of a loop's gradient.
+    # How to stop XLA from fusing where that would redo work, or copy a buffer in each step of a
+    # loop: "barrier" or "cond".
     fence: str | None = None
-    # A fence costs a few thunks and a pass over the window, so x must be this many windows large.
+    # Fencing a write costs a pass over its window, so x must be this many windows large.
     fenced_ratio: float = 8
     fenced_size: float = 4096
 
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)
+
+    def interleaves(self, step: int, inner_step: int, run: Dim) -> bool:
+        """Whether to pass over `step` runs of `run` elements for each one that is written."""
+        bound = self.interleave if inner_step.bit_count() == 1 else self.uneven_interleave
+        return self.is_dense(bound, step * run, 1)
 
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
@@ -108,8 +115,8 @@ def _is_static(*sizes: Dim) -> bool:
 
 PLAIN = Costs()
 CPU = Costs(
-    interleave=3,
-    unfolded=4,
+    interleave=12,
+    uneven_interleave=6,
     inverse_sums=4,
     words_sparsity=5,
     inverse_gather=8,

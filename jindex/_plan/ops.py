@@ -134,7 +134,11 @@ class Interleave(Op):
     """The second input at every step of the first, from `starts`."""
 
     starts: tuple[int, ...]
+    lengths: Shape
     steps: tuple[int, ...]
+    # Fused into a chain of such writes, each would redo all those before it.
+    fence: str | None = None
+    has_tangent: bool = False
 
 
 class ViewCopy(Op):
@@ -164,9 +168,9 @@ class Scatter(Op):
 
 
 class Materialise(Op):
-    """Keep XLA from reading the source again in each consumer."""
+    """Compute an array once, where XLA would fuse it into each of its consumers."""
 
-    starts: tuple[Affine, ...]
+    fence: str
 
 
 class Fold(Op):

@@ -121,14 +121,10 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     if b.requires_grad and b.costs.folds_gradient(geometry.steps):
         return _every_step(b, b.slice(x, geometry.starts, geometry.spans), geometry.steps)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
-    return _materialised(b, window, x, geometry.starts)
-
-
-def _materialised(b: Builder, window: Wire, x: Wire, starts: tuple[Affine, ...]) -> Wire:
-    moving = tuple(start for start in starts if start.terms and not start.axes)
+    # Where barriers do not hold, a loop's forward pass copies x to keep a fused read valid.
     fence = b.costs.fence_for(math.prod(x.shape), math.prod(window.shape))
-    if b.requires_grad and moving and fence == "cond":
-        return b.emit(ops.Materialise, window, starts=moving)
+    if b.requires_grad and fence == "cond" and any(start.terms for start in geometry.starts):
+        return b.emit(ops.Materialise, window, fence=fence)
     return window
 
 

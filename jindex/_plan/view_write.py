@@ -13,9 +13,7 @@ def can_write_view(b: Builder, x: Wire, geometry: Geometry) -> bool:
     if geometry.points:
         return False
     return (
-        max(geometry.steps, default=1) == 1
-        or _folds(b, x, geometry)
-        or _interleaves(b, x, geometry)
+        max(geometry.steps, default=1) == 1 or _folds(b, x, geometry) or _interleaves(b, geometry)
     )
 
 
@@ -24,11 +22,10 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return b.costs.fold_steps and all(step == 1 or length % step == 0 for length, step in pairs)
 
 
-def _interleaves(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    *outer, inner = geometry.steps
-    # Steps within a cache line skip no memory.
-    touched = math.prod(outer) * max(1, inner * x.dtype.itemsize // b.costs.cache_line)
-    return b.costs.is_dense(b.costs.interleave, touched, 1)
+def _interleaves(b: Builder, geometry: Geometry) -> bool:
+    last = max(axis for axis, step in enumerate(geometry.steps) if step > 1)
+    run = math.prod(geometry.lengths[last + 1 :])
+    return b.costs.interleaves(math.prod(geometry.steps), geometry.steps[last], run)
 
 
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
@@ -40,6 +37,15 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
             if track.backwards and track.axis is not None
         }
         where = tuple(condition.substitute(turned) for condition in where)
+    is_strided = max(geometry.steps, default=1) > 1
+    interleaves = is_strided and _interleaves(b, geometry)
+    # A folded write is in place. That beats one pass over all of x only if it covers little of x.
+    if interleaves and _folds(b, x, geometry):
+        interleaves = _covers_most(b, x, geometry)
+    is_scalar = value is not None and math.prod(value.shape) == 1
+    if value and is_scalar and interleaves and update == "set" and not (where or b.requires_grad):
+        return _put_interleaved(b, x, b.reshape(value, ()), geometry)
+
     inputs = []
     if value is not None:
         inputs = [b.arrange(b.flip(value, geometry.backwards), geometry.lines, geometry.lengths)]
@@ -48,26 +54,37 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
     else:
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
-
-    if max(geometry.steps, default=1) == 1:
+    if not is_strided:
         return _put(b, x, new, geometry.starts)
-    # A folded write transposes to slices, and a repeat to a sum.
-    is_short = not b.requires_grad and b.costs.is_dense(b.costs.unfolded, math.prod(geometry.steps), 1)
-    if _folds(b, x, geometry) and not (is_short and _interleaves(b, x, geometry)):
-        return _put_folded(b, x, new, geometry)
-    return _put_interleaved(b, x, new, geometry)
+    if interleaves:
+        return _put_interleaved(b, x, new, geometry)
+    if b.costs.fence == "barrier" and not (is_scalar and update == "set"):
+        new = b.emit(ops.Materialise, new, fence="barrier")  # a strided loop is not vectorised
+    return _put_folded(b, x, new, geometry)
+
+
+def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
+    return is_most and not any(start.terms for start in geometry.starts)
 
 
 def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
-    starts, steps = geometry.starts, geometry.steps
-    is_most = b.costs.is_dense(2, math.prod(x.shape), math.prod(geometry.spans))
-    if x.shape == geometry.spans or (is_most and not any(start.terms for start in starts)):
-        firsts = tuple(0 if x.shape == geometry.spans else start.constant for start in starts)
-        return b.emit(ops.Interleave, x, new, starts=firsts, steps=steps)
-    window = b.slice(x, starts, geometry.spans)
-    return _put(
-        b, x, b.emit(ops.Interleave, window, new, starts=(0,) * len(steps), steps=steps), starts
+    starts, firsts, window = geometry.starts, (0,) * len(x.shape), x
+    if _covers_most(b, x, geometry) and x.shape != geometry.spans:
+        firsts = tuple(start.constant for start in starts)
+    else:
+        window = b.slice(x, starts, geometry.spans)
+    merged = b.emit(
+        ops.Interleave,
+        window,
+        new,
+        starts=firsts,
+        lengths=geometry.lengths,
+        steps=geometry.steps,
+        fence=b.costs.fence if new.shape else None,
+        has_tangent=b.requires_grad,
     )
+    return _put(b, x, merged, starts)
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
