@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from jindex._parse.options import OTHER_MODES
@@ -34,6 +33,9 @@ class _Complaint(NamedTuple):
     error: type[Exception]
     message: str
     arity: int
+
+
+_Flat = tuple[_Complaint, list[Any]]  # with its value, low, high and details
 
 
 def check(claims: Sequence[Claim]) -> Any:
@@ -99,43 +101,48 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
         )
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
 
-    def lowered(function: Any, result_avals: list[Any]) -> Any:
-        bound = functools.partial(function, devices=devices, complaints=complaints)
-        rule = mlir.lower_fun(bound, multiple_results=True)
-        return rule(ctx.replace(avals_out=result_avals), *operands)
+    def guarded(*arrays: Any) -> Any:
+        claims = list(zip(complaints, _grouped(arrays, complaints), strict=True))
+        if devices == 1:  # across devices, this reduction would need an all-gather
+            claims = _by_extremes(claims)
+        failed = functools.reduce(lax.bitwise_or, (_fails(*group[:3]) for _, group in claims))
+        report = functools.partial(_report, devices=devices, complaints=tuple(c for c, _ in claims))
+        lax.cond(failed, report, lambda *_: [], *(array for _, group in claims for array in group))
+        return np.True_
 
-    # lax.cond would add a kernel to convert its predicate, and kernels are what takes compile time.
-    (failed,) = lowered(_failed, [jax.core.ShapedArray((), np.dtype(np.int32))])
-    passing, failing = stablehlo.CaseOp([], index=failed, num_branches=2).regions
-    with mlir.ir.InsertionPoint(passing.blocks.append()):
-        stablehlo.return_([])
-    with mlir.ir.InsertionPoint(failing.blocks.append()):
-        lowered(_report, [])
-        stablehlo.return_([])
-    return [mlir.ir_constant(np.True_)]
+    return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
 
 
-def _failed(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> list[Any]:
-    """1 if any claim is false, and otherwise 0."""
-    by_shape: dict[Any, Any] = {}
-    for group in _grouped(arrays, complaints):
-        rank = max(array.ndim for array in group[:3])
-        value, low, high = (lax.broadcast_to_rank(a, rank) if a.ndim else a for a in group[:3])
-        outside = lax.bitwise_or(lax.lt(value, low), lax.gt(value, high))
-        earlier = by_shape.get(outside.shape)
-        by_shape[outside.shape] = outside if earlier is None else lax.bitwise_or(earlier, outside)
-    return [functools.reduce(lax.bitwise_or, (_any(flags, devices) for flags in by_shape.values()))]
+def _by_extremes(claims: list[_Flat]) -> list[_Flat]:
+    """Claims about arrays, as claims about their least and greatest elements.
+
+    XLA makes a tree of kernels for a reduction with one result, but one loop if it has several.
+    """
+    by_shape: dict[Any, list[_Flat]] = {}
+    for complaint, (value, low, high, *details) in claims:
+        is_plain = not (details or low.ndim or high.ndim)
+        by_shape.setdefault(value.shape if is_plain else (), []).append(
+            (complaint, [value, low, high, *details])
+        )
+    summarised = by_shape.pop((), [])
+    for shape, alike in by_shape.items():
+        ends = lax.reduce(
+            [value for _, (value, _, _) in alike for _ in range(2)],
+            [limit for _, (_, low, high) in alike for limit in (high, low)],
+            lambda a, b: [(lax.min, lax.max)[n % 2](a[n], b[n]) for n in range(len(a))],
+            range(len(shape)),
+        )
+        summarised += [
+            (alike[n // 2][0], [end, *alike[n // 2][1][1:]]) for n, end in enumerate(ends)
+        ]
+    return summarised
 
 
-def _any(flags: Any, devices: int) -> Any:
-    flags, axes = lax.convert_element_type(flags, np.int32), tuple(range(flags.ndim))
-    if not axes:
-        return flags
-    if devices > 1:
-        return lax.reduce_or(flags, axes)
-    # XLA makes a tree of kernels for a reduction with one result, but one loop if it has two.
-    zeros = (np.int32(0),) * 2
-    return lax.reduce((flags, flags), zeros, lambda a, b: (a[0] | b[0], a[1] | b[1]), axes)[0]
+def _fails(value: Any, low: Any, high: Any) -> Any:
+    rank = max(array.ndim for array in (value, low, high))
+    value, low, high = (lax.broadcast_to_rank(a, rank) if a.ndim else a for a in (value, low, high))
+    outside = lax.bitwise_or(lax.lt(value, low), lax.gt(value, high))
+    return lax.reduce_or(outside, tuple(range(rank))) if rank else outside
 
 
 def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> Any:

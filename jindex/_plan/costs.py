@@ -127,7 +127,7 @@ CPU = Costs(
     cache_size=256 * 1024,
     in_order=True,
     # Older XLA drops barriers before it orders reads and writes, but cannot see through a cond.
-    fence="barrier" if jax.__version_info__ >= (0, 12) else "cond",
+    fence="barrier" if jax.__version_info__ >= (0, 12, 2) else "cond",
 )
 
 
