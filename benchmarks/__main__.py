@@ -63,9 +63,8 @@ def main():
                 results.setdefault(group, {})[name] = times
                 print(row(name, times, race.temporary_bytes), flush=True)
         if ratios := [t["native"] / t["jindex"] for t in results.get(group, {}).values()]:
-            print(
-                f"{'geometric mean':56}{statistics.geometric_mean(ratios):7.2f}  worst {min(ratios):.2f}"
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"{'geometric mean':56}{mean:7.2f}  worst {min(ratios):.2f}")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 

@@ -1,6 +1,7 @@
 """Single reads and writes: eagerly, under jit, grad and vmap, and in a loop."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -176,6 +177,24 @@ def eager():
     ):
         for way in ("getitem", "at", "Tensor")[op == "add" :]:
             yield f"{name} through {way}", functools.partial(eager_access, op, item, way)
+    for name, item in (("x[3]", 3), ("x[idx]", jnp.asarray(index))):
+        yield f"{name} = sin({name}) through apply", functools.partial(eager_apply, item)
+    yield "x[i] at a new i each time", new_offsets
+
+
+def eager_apply(index):
+    x = jnp.asarray(data((32, 24)))
+    runners = {
+        "native": lambda: x.at[index].apply(jnp.sin),
+        "jindex": lambda: jx.at(x)[index].apply(jnp.sin),
+    }
+    return Race(runners, calls=20)
+
+
+def new_offsets():
+    x, ours, theirs = jnp.zeros((100_000, 4)), *itertools.tee(itertools.cycle(range(100_000)))
+    runners = {"native": lambda: x[next(theirs)], "jindex": lambda: jx.getitem(x, next(ours))}
+    return Race(runners, calls=20)
 
 
 def eager_access(op, index, way):

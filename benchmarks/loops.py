@@ -19,7 +19,7 @@ def loops():
     for steps in (100, 1000):
         yield f"grad of {steps} row writes in a scan", functools.partial(row_writes, steps, False)
         yield f"the same with a TensorList, {steps}", functools.partial(row_writes, steps, True)
-    yield "eager row writes into a 64 MB Tensor", tensor_rows
+    yield "100 eager row writes into a 64 MB Tensor", tensor_rows
     yield "grad of iterating 128 rows, beside unstack", iteration
 
 
@@ -48,12 +48,12 @@ def tensor_rows():
     ours, theirs = itertools.cycle(range(4096)), itertools.cycle(range(4096))
 
     def native():
-        for i in itertools.islice(theirs, 10):
+        for i in itertools.islice(theirs, 100):
             state[0] = state[0].at[i].set(row)
         return state[0][i]
 
     def jindex():
-        for i in itertools.islice(ours, 10):
+        for i in itertools.islice(ours, 100):
             tensor[i] = row
         return tensor[i].array
 

@@ -21,7 +21,7 @@ class Race:
 
 
 def jitted_race(functions, *arguments, donate=False, **others):
-    """A race between jitted `functions`. With `donate`, each feeds its result back as argument 0."""
+    """A race between jitted `functions`. With `donate`, each result is the next argument 0."""
     arguments = jax.tree.map(jnp.asarray, arguments)
     race = Race({}, tuple(name for name in functions if name not in ("native", "copy")))
     for name, function in functions.items():
@@ -56,7 +56,7 @@ def seconds(race, budget):
         ):
             _assert_close(ours, theirs)
     del results
-    # Whoever runs finds the caches as the last one left them, so the two rivals have only each other.
+    # Each finds the caches as the last one left them, so the two rivals follow only each other.
     pair = {name: race.runners[name] for name in ("native", "jindex")}
     others = {name: run for name, run in race.runners.items() if name not in pair}
     return _alternately(pair, race.calls, budget) | _alternately(others, race.calls, budget / 4)

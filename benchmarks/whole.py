@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from benchmarks.rivals import both
 from benchmarks.timing import Race, jitted_race
-from jindex._dispatch.call import clear_caches
+from jindex._dispatch.binding import clear_caches
 
 
 def _variants(programs):

@@ -12,7 +12,7 @@ import pytest
 
 import jindex as jx
 from jindex._dispatch import program
-from jindex._dispatch.call import clear_caches
+from jindex._dispatch.binding import clear_caches
 from tests.oracle import Window, is_mask
 
 INDEX_DTYPES = (np.int8, np.int16, np.int32, np.int32, np.int64, np.uint8, np.uint32, np.uint64)
@@ -115,7 +115,7 @@ class Random(np.random.Generator):
 
 
 def split(chain, masks=False, bounds=False):
-    """The values in a chain that are to be traced, and a function that puts others in their place."""
+    """The values in a chain to trace, and a function that puts others in their place."""
 
     def mapped(function):
         def entry(item):

@@ -149,7 +149,7 @@ CACHED_PROGRAM = """
 import jax, numpy as np, jindex as jx
 hits = []
 jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
-jax.jit(lambda x, i: jx.at(x)[i : i + 2].set(x[:2], mode="drop"))(np.zeros(5), 1).block_until_ready()
+jax.jit(lambda x, i: jx.at(x)[i : i + 2].set(x[:2], mode="drop"))(np.zeros(5), 1)
 print(sum(hits))
 """
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jax.extend.core import get_opaque_trace_state
 
-from jindex._dispatch.call import bind, config
+from jindex._dispatch.binding import bind, config
 from jindex._dispatch.program import donating, on_ref
 from jindex._dispatch.requests import Chain
 from jindex._parse.options import parse_options

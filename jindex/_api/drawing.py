@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jindex._dispatch.call import config
+from jindex._dispatch.binding import config
 from jindex._dispatch.program import program_for
 from jindex._parse.items import TRACED
 from jindex._parse.tracers import is_eager
@@ -117,9 +117,11 @@ def _summary(geometry: Geometry, colour: str, verb: str) -> str:
             _BAR * known.start / length,
             max(_BAR * (known.stop - known.start) / length, 2),
         )
+        paint = f'fill="{colour}" opacity="{opacity}"'
         bar = (
-            f'<svg width="{_BAR + 2}" height="12"><rect width="{_BAR}" height="12" fill="{_UNTOUCHED}"/>'
-            f'<rect x="{left:.1f}" width="{width:.1f}" height="12" fill="{colour}" opacity="{opacity}"/></svg>'
+            f'<svg width="{_BAR + 2}" height="12">'
+            f'<rect width="{_BAR}" height="12" fill="{_UNTOUCHED}"/>'
+            f'<rect x="{left:.1f}" width="{width:.1f}" height="12" {paint}/></svg>'
         )
         rows.append((str(axis), str(length), bar, text))
     return _table(("axis", "size", verb, "positions"), rows)

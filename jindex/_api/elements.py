@@ -30,6 +30,7 @@ class Elements:
 
     @staticmethod
     def declared(element_shape: Any, dtype: Any) -> Elements:
+        structure: Any
         if element_shape is None:
             dtypes, structure = jax.tree.flatten(dtype)
             if dtype is None or jax.tree_util.treedef_is_leaf(structure):
@@ -60,8 +61,8 @@ class Elements:
     def zeros(self, capacity: int) -> Any:
         if not self.has_shapes:
             raise ValueError(
-                f"jindex: no element has been written, and the element shape {self.shapes[0]} is not "
-                "fully known, so there are no zeros to read. Pass the whole element_shape."
+                f"jindex: no element has been written, and the element shape {self.shapes[0]} is "
+                "not fully known, so there are no zeros to read. Pass the whole element_shape."
             )
         pairs = zip(self.shapes, self.dtypes, strict=True)
         return self.structure.unflatten([jnp.zeros((capacity, *(s or ())), d) for s, d in pairs])
@@ -128,7 +129,7 @@ def _conforming(leaf: Any, shape: PartialShape, dtype: Any) -> Any:
     array = array if isinstance(array, jax.Array) else parse_value(array, dtype_of(array), "set")
     if dtype is not None and array.dtype != dtype:
         raise TypeError(
-            f"jindex: the list holds {dtype}, but the element is {array.dtype}. Cast it with astype."
+            f"jindex: the list holds {dtype}, not {array.dtype}. Cast the element with astype."
         )
     if shape is not None and (
         len(shape) != array.ndim

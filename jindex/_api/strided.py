@@ -15,7 +15,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.options import static_int, static_length
 
 
-def as_strided(x: Any, shape: Sequence[int], strides: Sequence[int], offset: Any = 0) -> jax.Array:
+def as_strided(x: Any, shape: Sequence[int], strides: Sequence[int], offset: Any = 0) -> Any:
     """The array whose element `i` is `x.ravel()[offset + strides @ i]`.
 
     >>> print(jx.as_strided(jnp.arange(5), (3, 3), (1, 1)))
@@ -42,14 +42,11 @@ def as_strided(x: Any, shape: Sequence[int], strides: Sequence[int], offset: Any
             f"jindex: shape {lengths} with strides {steps} reaches elements {first + low} to "
             f"{first + high}, but x has {size}. Strides count elements, not bytes."
         )
-    result: jax.Array
     if is_traced:  # one more axis lists every offset that fits
         offsets = Layout((size - high + low, *lengths), (1, *steps), first)
         chain = (offsets, Brackets(offset.astype(int) + low))
-        result = call(x, chain, "get", None, {"wrap_negative_indices": False})
-    else:
-        result = call(x, (Layout(lengths, steps, first),), "get", None, {})
-    return result
+        return call(x, chain, "get", None, {"wrap_negative_indices": False})
+    return call(x, (Layout(lengths, steps, first),), "get", None, {})
 
 
 def sliding_window_view(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from jindex._dispatch.requests import Brackets, Chain, as_array
 from jindex._lower.check import Claim, check, tie
 from jindex._parse.items import canonical_item, converts_itself, is_int
 from jindex._parse.options import Mode, parse_options, static_length
+
+_Tree = TypeVar("_Tree")
 
 
 @jax.tree_util.register_pytree_node_class
@@ -97,8 +99,8 @@ class TensorList:
         """The list with one more element. A full list raises, or under a `mode` stays as it is."""
         buffers, element = self._accepting(value)
         message = (
-            f"jindex: cannot append to a full TensorList: its capacity is {self.capacity}. Give it a "
-            'larger capacity, or pass mode="drop" to ignore the element.'
+            f"jindex: cannot append to a full TensorList: its capacity is {self.capacity}. Give "
+            'it a larger capacity, or pass mode="drop" to ignore the element.'
         )
         length, token = self._resized(+1, mode, message)
         end = (Brackets(self.length),)
@@ -170,6 +172,7 @@ class TensorList:
 
     def _resized(self, change: int, mode: Mode | None, message: str) -> tuple[Any, Any]:
         """The new length, and the token of its check if it has one."""
+        length: Any
         may_cut = parse_options({"mode": mode}).may_cut
         if isinstance(self.length, jax.core.Tracer):
             length = self.length + change
@@ -208,5 +211,5 @@ def _owned(leaf: Any) -> Any:
     return array if isinstance(array, jax.Array) else jnp.array(array)
 
 
-def _tied(token: Any, tree: Any) -> Any:
+def _tied(token: Any, tree: _Tree) -> _Tree:
     return tree if token is None else jax.tree.map(lambda leaf: tie(token, leaf), tree)

@@ -10,8 +10,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
 from jindex._lower.check import Claim, check, tie
-from jindex._lower.run import Context, claims, run
+from jindex._lower.run import Context, claims, run, run_ops
 from jindex._plan.costs import costs_for
+from jindex._plan.ops import Combine, Fold, Op
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, Request, fitted, make_plan
 
@@ -77,22 +78,53 @@ def on_ref(program: Program, writes: bool) -> Program:
     return jax.jit(jindex_ref)
 
 
-_cached_task = functools.lru_cache(maxsize=1024)(_task)
-PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _cached_task)
+@functools.lru_cache(maxsize=1024)
+def _around_function(plan: Plan) -> Program:
+    """A plan for `apply`, with all but the op that calls the user's function jitted."""
+    spot = next((n for n, op in enumerate(plan.ops) if isinstance(op, Combine | Fold)), 0)
+    before, middle, after = plan.ops[:spot], plan.ops[spot : spot + 1], plan.ops[spot + 1 :]
+
+    def jitted(steps: tuple[Op, ...], wanted: set[str]) -> Program:
+        def jindex_apply(arrays: dict[str, Any], operands: Any) -> dict[str, Any]:
+            results = run_ops(steps, Context(plan, operands), arrays)
+            return {op.output: results[op.output] for op in steps if op.output in wanted}
+
+        return jax.jit(jindex_apply, inline=_INLINE) if steps else lambda *_: {}
+
+    first = jitted(before, {name for op in middle + after for name in op.inputs})
+    last = jitted(after, {plan.result})
+
+    def program(function: Any, x: Any, operands: Any) -> Any:
+        arrays = {"x": x} | first({"x": x}, operands)
+        arrays = run_ops(middle, Context(plan, operands, function), arrays)
+        return (arrays | last(arrays, operands))[plan.result]
+
+    return program
+
+
+@functools.lru_cache(maxsize=1024)
+def _apply_task(request: Request) -> tuple[Task, Program]:
+    task = _task(request)
+    return task, _around_function(task.functional)
+
+
+PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _around_function, _apply_task)
 
 
 def apply_program(requests: tuple[Request, ...], function: Any) -> Program:
     """The user's function is traced on each call, outside any cache or custom rule, so that what
     it closes over is current and can be differentiated."""
-    tasks = tuple(map(_cached_task, requests))
-    return lambda *arguments: _execute(tasks, function, *map(jax.numpy.asarray, arguments))
+    tasks, programs = zip(*map(_apply_task, requests), strict=True)
+    runners = [functools.partial(program, function) for program in programs]
+    return functools.partial(_execute, tasks, runners)
 
 
-def _execute(tasks: tuple[Task, ...], function: Any, *arguments: Any) -> Any:
+def _execute(tasks: tuple[Task, ...], runners: Any, *arguments: Any) -> Any:
+    """`runners` stand in for the plans of an `apply`."""
     remaining = iter(arguments)
     pairs = [(next(remaining), next(remaining) if task.has_value else None) for task in tasks]
     operands = tuple(remaining)
-    body = functools.partial(_checked, tasks, function)
+    body = functools.partial(_checked, tasks, runners)
     out_sharding = tasks[0].out_sharding
     mesh = sharding.explicit_mesh(arguments, out_sharding)
     if mesh is not None:
@@ -115,14 +147,14 @@ def _out_spec(task: Task, x: Any, operands: Sequence[Any], mesh: Any) -> Any:
     return jax.P() if task.op in READS else jax.P(*sharding.spec_of(x))
 
 
-def _checked(tasks: tuple[Task, ...], function: Any, pairs: Any, operands: Any) -> list[Any]:
+def _checked(tasks: tuple[Task, ...], runners: Any, pairs: Any, operands: Any) -> list[Any]:
     facts: list[Claim] = []
     results = []
-    for task, (x, value) in zip(tasks, pairs, strict=True):
-        context = Context(task.plain, operands, function)
+    for number, (task, (x, value)) in enumerate(zip(tasks, pairs, strict=True)):
+        context = Context(task.plain, operands)
         facts += claims(task.plain, context)
-        if function is not None:
-            results.append(run(task.functional, context, x, value))
+        if runners is not None:
+            results.append(runners[number](x, operands))
         elif task.plain.ops == task.functional.ops:
             results.append(run(task.plain, context, x, value))
         else:

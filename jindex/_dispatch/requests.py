@@ -21,7 +21,7 @@ from jindex._plan.request import READS, Request
 class Brackets(NamedTuple):
     """One index of a chain."""
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     outer: bool = False
     exact: bool = False
 

@@ -30,7 +30,7 @@ def left_to_xla(function: Callable[..., Any], mesh: Any, out_specs: Any, *arrays
 
 def spec_of(array: Any) -> tuple[Any, ...]:
     spec = tuple(jax.typeof(array).sharding.spec)
-    return spec + (None,) * (array.ndim - len(spec))
+    return (*spec, *[None] * (array.ndim - len(spec)))
 
 
 def read_spec(selection: Selection, x: Any, operands: Sequence[Any], mesh: Any) -> Any:

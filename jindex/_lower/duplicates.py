@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import put, take
-from jindex._plan.ops import Axes, Duplicates
+from jindex._plan.ops import Axes, Duplicates, Fold
+
+Combine = Callable[..., jax.Array]
 
 
 class Points:
@@ -88,32 +91,46 @@ class Points:
     def sums(self, rows: jax.Array) -> jax.Array:
         return put(lax.full_like(rows, 0), self._or_else(self.last(), -1), rows, lax.scatter_add)
 
-    def fold(
-        self, combine: Callable[..., jax.Array], old: jax.Array, *value: jax.Array
-    ) -> jax.Array:
-        """`combine(where, old, *value)` once per occurrence, as `ufunc.at` does."""
+    def repeats(self) -> jax.Array:
+        return self._or_else(take(self.sums(lax.full_like(self.order, 1)), self.last()), 0)
 
-        def all_at_once(old: jax.Array, *value: jax.Array) -> jax.Array:
-            where = (
-                None if self.valid is None else lax.broadcast_in_dim(self.valid, old.shape, (0,))
-            )
-            return combine(where, old, *value)
+    def one_by_one(self, combine: Combine, old: jax.Array, *value: jax.Array) -> jax.Array:
+        """Walk through the points in groups, carrying each element's latest value."""
 
-        def one_by_one(old: jax.Array, *value: jax.Array) -> jax.Array:
-            def step(carried: jax.Array, point: Any) -> tuple[jax.Array, jax.Array]:
-                begins, (valid, fresh, operands) = point
-                new = combine(valid, lax.select(begins, fresh, carried), *operands)
-                return new, new
+        def step(carried: jax.Array, point: Any) -> tuple[jax.Array, jax.Array]:
+            begins, (valid, fresh, operands) = point
+            new = combine(valid, lax.select(begins, fresh, carried), *operands)
+            return new, new
 
-            order, begins = self.sort()
-            points = jax.tree.map(lambda array: take(array, order), (self.valid, old, value))
-            start = lax.index_in_dim(all_at_once(old, *value), 0, keepdims=False)
-            _, results = lax.scan(step, lax.stop_gradient(start), (begins, points))
-            return take(results, put(order, order, self.order))
+        order, begins = self.sort()
+        points = begins, jax.tree.map(lambda array: take(array, order), (self.valid, old, value))
+        # The first step is taken twice, to give the carry its type.
+        first = jax.tree.map(lambda array: lax.index_in_dim(array, 0, keepdims=False), points)
+        start, _ = step(first[1][1], first)
+        _, results = lax.scan(step, lax.stop_gradient(start), points)
+        return take(results, put(order, order, self.order))
 
-        repeats = ~self.is_last() if self.valid is None else self.valid & ~self.is_last()
-        has_repeats = jnp.any(repeats)
-        if not isinstance(has_repeats, jax.core.Tracer):  # an eager cond would compile each time
-            return (one_by_one if has_repeats else all_at_once)(old, *value)
-        result: jax.Array = lax.cond(has_repeats, one_by_one, all_at_once, old, *value)
+
+def fold(
+    op: Fold, positions: Positions, combine: Combine, repeats: Any, old: Any, *value: Any
+) -> jax.Array:
+    """`combine(where, old, *value)` once per occurrence, as `ufunc.at` does."""
+
+    def all_at_once(old: jax.Array, *value: jax.Array) -> jax.Array:
+        return combine(repeats > 0 if op.duplicates.where else None, old, *value)
+
+    def one_by_one(*arrays: jax.Array) -> jax.Array:
+        points = Points(positions.fresh(), op.duplicates)
+        return points.by_point(functools.partial(points.one_by_one, combine), op.axes, *arrays)
+
+    if isinstance(repeats, jax.core.Tracer):
+        result: jax.Array = lax.cond(jnp.max(repeats) > 1, one_by_one, all_at_once, old, *value)
         return result
+    # Outside jit a cond or scan would be compiled on each call. A few rounds are quicker.
+    rounds = int(np.asarray(repeats).max())
+    if rounds > (1 if value else positions.costs.eager_rounds):
+        return one_by_one(old, *value)
+    result = all_at_once(old, *value)
+    for done in range(1, rounds):
+        result = combine(repeats > done, result)
+    return result

@@ -1,5 +1,6 @@
 """Evaluating the expressions of the normal form."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,6 +39,12 @@ class Positions:
     def __init__(self, plan: Plan, operands: Sequence[Any]) -> None:
         self.operands, self.dtype, self.costs = operands, plan.position_dtype, plan.costs
         self._tables: dict[Any, Any] = {}
+
+    def fresh(self) -> "Positions":
+        """A copy for use inside a branch, whose tracers must not outlive it."""
+        inner = copy.copy(self)
+        inner._tables = dict(self._tables)
+        return inner
 
     def scalar(self, length: e.Length) -> Any:
         if isinstance(length, e.Table):

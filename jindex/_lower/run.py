@@ -13,7 +13,7 @@ from jax import lax
 from jindex._lower import fences
 from jindex._lower.addresses import Indexer
 from jindex._lower.check import Claim
-from jindex._lower.duplicates import Points
+from jindex._lower.duplicates import Points, fold
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
@@ -38,14 +38,17 @@ class Context(Positions):
         return [self.affine(start) for start in op.starts]
 
 
-def run(plan: Plan, context: Context, x: Any, value: Any) -> jax.Array:
-    """Run all of a plan but its check, which the caller shares between the leaves of a pytree."""
-    arrays = {"x": x, "value": value}
-    for op in plan.ops:
+def run(plan: Plan, context: Context, x: Any, value: Any) -> Any:
+    return run_ops(plan.ops, context, {"x": x, "value": value})[plan.result]
+
+
+def run_ops(steps: Sequence[ops.Op], context: Context, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The check is left to the caller, which shares one between the leaves of a pytree."""
+    arrays = dict(arrays)
+    for op in steps:
         if not isinstance(op, ops.Check):
             arrays[op.output] = _RULES[type(op)](op, context, *(arrays[name] for name in op.inputs))
-    result: jax.Array = arrays[plan.result]
-    return result
+    return arrays
 
 
 def claims(plan: Plan, context: Context) -> list[Claim]:
@@ -196,9 +199,9 @@ def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
     frame = indexer.frame
     where = context.holds(op.where, frame) if op.where else None
 
-    def settled() -> jax.Array:
+    def settled() -> Any:
         assert op.last is not None
-        points = Points(context, op.last)
+        points = Points(context.fresh(), op.last)
         shape = [n if a in op.last.axes else 1 for a, n in zip(*frame, strict=True)]
         is_last = lax.reshape(points.is_last(), shape)
         return indexer.indices(is_last if where is None else lax.bitwise_and(is_last, where))
@@ -234,10 +237,14 @@ def _materialise(op: ops.Materialise, context: Context, x: Any) -> Any:
 
 
 @_rule
-def _fold(op: ops.Fold, context: Context, old: Any, *value: Any) -> Any:
-    points = Points(context, op.duplicates)
+def _repeats(op: ops.Repeats, context: Context) -> Any:
+    return lax.reshape(Points(context, op.duplicates).repeats(), op.shape)
+
+
+@_rule
+def _fold(op: ops.Fold, context: Context, old: Any, repeats: Any, *value: Any) -> Any:
     step = functools.partial(combine, op.update, context.function)
-    return points.by_point(functools.partial(points.fold, step), op.axes, old, *value)
+    return fold(op, context, step, repeats, old, *value)
 
 
 @_rule

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jindex._lower.fences import apart
+from jindex._lower.fences import apart, materialised
+from jindex._lower.updates import combine
 from jindex._parse.entries import DType
 from jindex._plan.geometry import folded_shape
 from jindex._plan.ops import Interleave
@@ -19,8 +20,13 @@ Widths = list[tuple[int, int, int]]
 
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
     def merged(spread: Callable[[Interleave, Any], Any], window: Any, value: Any) -> jax.Array:
-        return lax.select(_is_written(op, position_dtype), spread(op, value), window)
+        is_written, value = _is_written(op, position_dtype), spread(op, value)
+        if op.update == "set":
+            return lax.select(is_written, value, window)
+        return combine(op.update, None, is_written, window, value)
 
+    if op.fence == "barrier" and max(op.steps) == 1:  # each element of the value is used once
+        return materialised(op.fence, merged(_repeated, window, value))
     # Repeating vectorises best, but its transpose is a sum, where that of padding is a slice.
     by_repeating, by_padding = (
         functools.partial(apart, op.fence, functools.partial(merged, spread))
@@ -40,6 +46,7 @@ def _is_written(op: Interleave, position_dtype: DType) -> Any:
         if length != op.shape[axis]:
             past = lax.sub(lax.broadcasted_iota(unsigned, op.shape, axis), unsigned(start))
             tests.append(lax.lt(past, unsigned(length * step)))
+        if step > 1:
             tests.append(lax.eq(lax.rem(past, unsigned(step)), unsigned(0)))
     return functools.reduce(lax.bitwise_and, tests)
 

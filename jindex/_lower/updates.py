@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.positions import spread_to
+from jindex._parse.tracers import is_eager
 from jindex._parse.values import check_result
 
 
@@ -54,7 +55,7 @@ def combine(update: str, function: Any, where: Any, old: jax.Array, *value: jax.
     if where is None:
         return step(old, *value)
     where = spread_to(where, old.shape)
-    if update in _HARMLESS or not jnp.issubdtype(old.dtype, jnp.inexact):
+    if update in _HARMLESS or is_eager() or not jnp.issubdtype(old.dtype, jnp.inexact):
         new = step(old, *value)
     elif update == "apply" and _closes_over_tracers(step, old):
         new = _on_selected_values(step, where, old)
@@ -77,7 +78,12 @@ def _applied(function: Any, old: jax.Array) -> jax.Array:
             f"{result.shape}. For anything else, get the elements and set the result."
         )
     check_result(result, old.dtype)
-    return spread_to(lax.convert_element_type(result, old.dtype), old.shape)
+    is_same_type = jax.typeof(result) == jax.typeof(old)
+    return (
+        result
+        if is_same_type
+        else spread_to(lax.convert_element_type(result, old.dtype), old.shape)
+    )
 
 
 def _closes_over_tracers(step: Callable[[jax.Array], jax.Array], old: jax.Array) -> bool:

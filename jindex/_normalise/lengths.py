@@ -69,10 +69,10 @@ def needs_size(selection: Selection) -> TypeError:
     axes = [axis for axis, extent in _extents(selection) if extent.known is None]
     example = "K" if len(axes) == 1 else f"({', '.join(f'K{n}' for n in range(len(axes)))})"
     return TypeError(
-        f"jindex: the length of result axis {' and '.join(map(str, axes))} depends on a traced mask "
-        f"or slice bound. Give the most that it can be, as in jx.at(x)[index].get(size={example}), "
-        "or write jx.window(start, n) for exactly n positions. sum(), mean() and count() need no "
-        "size."
+        f"jindex: the length of result axis {' and '.join(map(str, axes))} depends on a traced "
+        "mask or slice bound. Give the most that it can be, as in "
+        f"jx.at(x)[index].get(size={example}), or write jx.window(start, n) for exactly n "
+        "positions. sum(), mean() and count() need no size."
     )
 
 

@@ -92,8 +92,8 @@ def _broadcast(shapes: list[Shape]) -> Shape:
         if len(distinct) > 1:
             raise IndexError(
                 "jindex: shape mismatch: index arrays of shapes "
-                f"{' '.join(str(shape) for shape in shapes if shape)} cannot be broadcast together. "
-                "To take each along its own axis, write jx.at(x).oindex[...]."
+                f"{' '.join(str(shape) for shape in shapes if shape)} cannot be broadcast "
+                "together. To take each along its own axis, write jx.at(x).oindex[...]."
             )
         result.append(math.prod(distinct))
     return tuple(result)

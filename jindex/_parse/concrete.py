@@ -46,14 +46,14 @@ def is_cheap_to_see(array: Any) -> bool:
     """Whether a concrete array is best examined with NumPy."""
     if isinstance(array, np.ndarray):
         return True
-    return (_is_one_process() or array.is_fully_addressable) and (
+    return bool(_is_one_process() or array.is_fully_addressable) and bool(
         array.size <= _LARGEST_COPIED or next(iter(array.devices())).platform == "cpu"
     )
 
 
 @functools.cache
 def _is_one_process() -> bool:
-    return jax.process_count() == 1
+    return int(jax.process_count()) == 1
 
 
 def extremes(array: Any) -> tuple[int, int]:

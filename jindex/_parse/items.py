@@ -63,14 +63,20 @@ def is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is Ellipsis or is_int(item)
 
 
-def plain_key(index: Any) -> tuple[Any, ...] | None:
-    """A hashable stand-in for an index made of Python ints, slices of them, None and `...`."""
+def plain_key(index: Any, ints: list[int] | None = None) -> tuple[Any, ...] | None:
+    """A hashable stand-in for an index made of Python ints, slices of them, None and `...`.
+
+    Given `ints`, the index's ints go there, and the key has zeros in their place.
+    """
     key = []
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
             item = item.start, item.stop, item.step
             if not PLAIN_BOUNDS.issuperset(map(type, item)):
                 return None
+        elif type(item) is int and ints is not None:
+            ints.append(item)
+            item = 0
         elif not (type(item) is int or item is None or item is Ellipsis):
             return None
         key.append(item)

@@ -95,8 +95,8 @@ class Layout:
             dropped = normalize_axis_tuple(axis, rank, "axis")
         if any(self.shape[a] != 1 for a in dropped):
             raise ValueError(
-                f"jindex: squeeze drops axes of size 1, but axis {axis} of {self.shape} is not one. "
-                "Index it with 0 instead."
+                f"jindex: squeeze drops axes of size 1, but axis {axis} of {self.shape} is not "
+                "one. Index it with 0 instead."
             )
         return self._keeping([a for a in range(rank) if a not in dropped])
 

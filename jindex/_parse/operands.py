@@ -10,6 +10,9 @@ from jindex._parse.entries import INT32, INT32_MAX, Operand, Trust
 from jindex._parse.tracers import is_eager, is_staging
 
 _OFFSETS = [Operand(slot, (), INT32, Trust.INSIDE) for slot in range(64)]
+# Small offsets come up again and again. A walk along a long axis would only churn the cache.
+_SMALL_OFFSETS = 256
+
 _to_device = jax.jit(lambda scalar: scalar)
 
 
@@ -20,9 +23,14 @@ def on_device(scalar: Any) -> Any:
     return scalar if getattr(array, "committed", True) else array
 
 
-@functools.lru_cache(maxsize=8192)
-def _offset_on_device(offset: int) -> Any:
+@functools.lru_cache(maxsize=_SMALL_OFFSETS)
+def _small_offset(offset: int) -> Any:
     return on_device(np.int32(offset))
+
+
+def offset_argument(offset: int) -> Any:
+    """An offset as an eager call passes it."""
+    return _small_offset(offset) if offset < _SMALL_OFFSETS else np.int32(offset)
 
 
 class Operands:
@@ -32,10 +40,11 @@ class Operands:
     Otherwise it is an operand, so that a new offset compiles nothing.
     """
 
-    __slots__ = ("eager", "staged", "values")
+    __slots__ = ("eager", "lengths", "staged", "values")
 
     def __init__(self, staged: bool = False) -> None:
         self.values: list[Any] = []
+        self.lengths: dict[int, int] = {}  # of the axis, for each slot that holds an offset
         self.eager = is_eager()
         self.staged = staged or (not self.eager and is_staging())
 
@@ -48,5 +57,6 @@ class Operands:
         slot = len(self.values)
         if self.staged or length > INT32_MAX or slot >= len(_OFFSETS):
             return position
-        self.values.append(_offset_on_device(position) if self.eager else np.int32(position))
+        self.values.append(offset_argument(position) if self.eager else np.int32(position))
+        self.lengths[slot] = length
         return _OFFSETS[slot]

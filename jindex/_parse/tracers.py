@@ -30,7 +30,7 @@ _REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
 
 def is_eager() -> bool:
     """Whether no transform at all is running."""
-    return core.get_opaque_trace_state() == _EAGER
+    return bool(core.get_opaque_trace_state() == _EAGER)
 
 
 def is_staging() -> bool:

@@ -32,7 +32,7 @@ NEGATIVE_POWER = (
 
 @functools.lru_cache(maxsize=64)
 def _kind(dtype: DType) -> int:
-    families = (
+    families: tuple[Any, ...] = (
         jnp.bool_,
         jnp.unsignedinteger,
         jnp.signedinteger,

@@ -34,7 +34,7 @@ class Builder:
     def emit(
         self, kind: type[ops.Op], *inputs: Wire, like: Wire | None = None, **arguments: Any
     ) -> Wire:
-        """Add an op. Its result is like its first input, unless `shape` or `dtype` say otherwise."""
+        """Add an op. Its result is like its first input unless `shape` or `dtype` say otherwise."""
         like = like or (inputs[0] if inputs else Wire("", (), None))
         shape = tuple(arguments.pop("shape", like.shape))
         name = f"t{len(self.ops) + 1}"

@@ -25,7 +25,8 @@ class Costs:
     # The division in a repeat is vectorised only for a power of two.
     uneven_interleave: float = 4
     # One pass over all of x, where the alternative is a copy of x and a pass over the window.
-    whole_pass: float = 1.5
+    whole_pass: float = 1.6
+    whole_size: float = ALWAYS  # a small window is not worth the larger kernel
     # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
     # The same for sums, which first need a pass of their own to add up duplicates.
@@ -61,6 +62,8 @@ class Costs:
     pair_cost: float = 1
     table_cost: float = 1
     sort_cost: float = 16
+    # An eager `apply` takes up to this many rounds over duplicates before it compiles a scan.
+    eager_rounds: int = 64
     # How to stop XLA from fusing where that would redo work, or copy a buffer in each step of a
     # loop: "barrier" or "cond".
     fence: str | None = None
@@ -113,11 +116,15 @@ def _is_static(*sizes: Dim) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
+# Older XLA drops barriers before it fuses, but cannot see through a cond.
+_BARRIERS_HOLD = jax.__version_info__ >= (0, 12, 2)
+
 PLAIN = Costs()
 CPU = Costs(
     interleave=12,
     uneven_interleave=6,
-    inverse_sums=4,
+    inverse_sums=3,
+    whole_size=1 << 14 if _BARRIERS_HOLD else ALWAYS,
     words_sparsity=5,
     inverse_gather=8,
     ranked_rows=16,
@@ -126,8 +133,7 @@ CPU = Costs(
     fold_step_gradients=True,
     cache_size=256 * 1024,
     in_order=True,
-    # Older XLA drops barriers before it orders reads and writes, but cannot see through a cond.
-    fence="barrier" if jax.__version_info__ >= (0, 12, 2) else "cond",
+    fence="barrier" if _BARRIERS_HOLD else "cond",
 )
 
 

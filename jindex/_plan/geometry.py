@@ -47,6 +47,10 @@ class Geometry:
         return tuple(track.step for track in self.tracks)
 
     @property
+    def is_strided(self) -> bool:
+        return any(track.step > 1 for track in self.tracks)
+
+    @property
     def spans(self) -> Shape:
         return tuple(track.span for track in self.tracks)
 

@@ -11,6 +11,7 @@ from jindex._parse.entries import DType, Shape
 
 # For each axis of an array, the result axis that it runs along. None is an axis of length 1.
 Axes = tuple[int | None, ...]
+SUMS = ("add", "subtract")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -131,8 +132,9 @@ class Combine(Op):
 
 
 class Interleave(Op):
-    """The second input at every step of the first, from `starts`."""
+    """Set or add the second input at every step of the first, from `starts`, by one select."""
 
+    update: str
     starts: tuple[int, ...]
     lengths: Shape
     steps: tuple[int, ...]
@@ -171,6 +173,12 @@ class Materialise(Op):
     """Compute an array once, where XLA would fuse it into each of its consumers."""
 
     fence: str
+
+
+class Repeats(Op):
+    """For each point, how many points name its element. 0 for one that is skipped."""
+
+    duplicates: Duplicates
 
 
 class Fold(Op):

@@ -73,7 +73,7 @@ def _missing(dtype: DType) -> int | float | bool:
     if jnp.issubdtype(dtype, jnp.integer):
         limits = jnp.iinfo(dtype)
         return int(limits.min or limits.max)
-    return dtype == np.bool_
+    return bool(dtype == np.bool_)
 
 
 def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
@@ -102,12 +102,20 @@ def for_scatter(
     b: Builder, x: Wire, geometry: Geometry, allows: Callable[[int, Track], bool]
 ) -> Geometry:
     """The geometry in which a scatter goes through x row by row, if column by column is slow."""
-    last = max((source for source, start in enumerate(geometry.starts) if start.axes), default=0)
-    rows, run = math.prod(geometry.lengths[:last]), math.prod(geometry.lengths[last:])
-    pitch = math.prod(x.shape[last:])
-    if not b.costs.thrashes(rows, pitch * x.dtype.itemsize, run * x.dtype.itemsize):
+    if not thrashes(b, x, geometry):
         return geometry
+    last = _last_indexed(geometry)
     return survey(geometry.selection, lambda source, line: source >= last and allows(source, line))
+
+
+def thrashes(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    last, size = _last_indexed(geometry), x.dtype.itemsize
+    rows, run = math.prod(geometry.lengths[:last]), math.prod(geometry.lengths[last:])
+    return b.costs.thrashes(rows, math.prod(x.shape[last:]) * size, run * size)
+
+
+def _last_indexed(geometry: Geometry) -> int:
+    return max((source for source, start in enumerate(geometry.starts) if start.axes), default=0)
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -149,7 +157,7 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
         ops.Gather,
         x,
         at=address,
-        unique=selection.unique and is_exact and max(geometry.steps) == 1,
+        unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
         shape=address.shape,
     ).along(address.axes)

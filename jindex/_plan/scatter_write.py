@@ -7,9 +7,8 @@ from jindex._normalise.selection import Selection
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
-from jindex._plan.read import for_scatter, gather
-
-_SUMS = ("add", "subtract")
+from jindex._plan.ops import SUMS
+from jindex._plan.read import for_scatter, gather, thrashes
 
 
 def write_points(
@@ -18,7 +17,7 @@ def write_points(
     """With `once`, duplicates act as in `x[i] = update(x[i], value)`."""
     conditional = frozenset().union(*(c.value.axes for c in selection.conditions))
     is_sum = (
-        update in _SUMS and not once and value is not None and accumulator(value.dtype) == x.dtype
+        update in SUMS and not once and value is not None and accumulator(value.dtype) == x.dtype
     )
 
     def is_window(_: int, line: Track) -> bool:
@@ -34,7 +33,7 @@ def write_points(
     geometry = survey(selection, is_window)
     duplicates = _duplicates(b, geometry)
     if value is not None and (source := _inverted_axis(b, x, geometry, update)) is not None:
-        adds_up = update in _SUMS and not (once or selection.unique)
+        adds_up = update in SUMS and not (once or selection.unique)
         return _inverse_gather(b, x, geometry, source, update, value, duplicates, adds_up)
 
     geometry = for_scatter(b, x, geometry, is_window)
@@ -44,10 +43,10 @@ def write_points(
     if update == "set":
         return writer.scatter("set", writer.laid_out(value))
     is_direct = value.dtype == x.dtype and (selection.unique or not once)
-    if update in _SUMS and not (once or selection.unique) and not is_sum:
+    if update in SUMS and not (once or selection.unique) and not is_sum:
         return writer.accumulate(update, value)
     # JAX cannot differentiate a product with duplicates, nor one with zeros to every order.
-    has_scatter = update in (*_SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
+    has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
     if is_direct and has_scatter:
         return writer.scatter(update, writer.laid_out(value))
     return writer.combine(update, once, writer.laid_out(value))
@@ -110,8 +109,19 @@ class _Writer:
             where = self.geometry.selection.conditions
             new = b.emit(ops.Combine, old, *value, update=update, where=where, axes=old.axes)
         else:
+            shape = [
+                n if a in self.duplicates.axes else 1
+                for a, n in zip(old.axes, old.shape, strict=True)
+            ]
+            repeats = b.emit(ops.Repeats, duplicates=self.duplicates, shape=shape)
             new = b.emit(
-                ops.Fold, old, *value, update=update, duplicates=self.duplicates, axes=old.axes
+                ops.Fold,
+                old,
+                repeats,
+                *value,
+                update=update,
+                duplicates=self.duplicates,
+                axes=old.axes,
             )
         return self.scatter("set", new)
 
@@ -133,7 +143,7 @@ class _Writer:
 def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str) -> int | None:
     """The one indexed axis of x, if a write along it is cheaper as a gather."""
     indexed = [source for source, track in enumerate(geometry.tracks) if track.start.axes]
-    if b.requires_grad or update not in ("set", *_SUMS) or len(indexed) != 1:
+    if b.requires_grad or update not in ("set", *SUMS) or len(indexed) != 1:
         return None
     (source,) = indexed
     if geometry.lengths != (*x.shape[:source], 1, *x.shape[source + 1 :]):
@@ -144,7 +154,8 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str) -> int 
         is_cheaper = is_inner and b.costs.is_dense(b.costs.inverse_gather, x.shape[source], points)
     else:  # sums that must be kept apart from x anyway are best added in the pass that copies x
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
-        is_dense = b.costs.is_dense(b.costs.inverse_sums, x.shape[source], points)
+        bound = b.costs.inverse_gather if thrashes(b, x, geometry) else b.costs.inverse_sums
+        is_dense = b.costs.is_dense(bound, x.shape[source], points)
         is_cheaper = (
             (is_inner or is_apart) and is_dense and b.costs.is_dense(1, points, x.shape[source])
         )

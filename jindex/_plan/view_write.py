@@ -2,19 +2,18 @@
 
 import math
 
-from jindex._normalise.expressions import Affine, Div, Mod, along, reduced
+from jindex._normalise.expressions import Affine, Div, Mod, Within, along, reduced
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import Geometry, folded_shape
+from jindex._plan.ops import SUMS
 from jindex._plan.read import window_of
 
 
 def can_write_view(b: Builder, x: Wire, geometry: Geometry) -> bool:
     if geometry.points:
         return False
-    return (
-        max(geometry.steps, default=1) == 1 or _folds(b, x, geometry) or _interleaves(b, geometry)
-    )
+    return not geometry.is_strided or _folds(b, x, geometry) or _is_dense(b, geometry)
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
@@ -22,45 +21,10 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return b.costs.fold_steps and all(step == 1 or length % step == 0 for length, step in pairs)
 
 
-def _interleaves(b: Builder, geometry: Geometry) -> bool:
+def _is_dense(b: Builder, geometry: Geometry) -> bool:
     last = max(axis for axis, step in enumerate(geometry.steps) if step > 1)
     run = math.prod(geometry.lengths[last + 1 :])
     return b.costs.interleaves(math.prod(geometry.steps), geometry.steps[last], run)
-
-
-def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
-    where = geometry.selection.conditions
-    if where and geometry.backwards:  # conditions count in the selection's direction
-        turned = {
-            track.axis: along(track.axis) * -1 + (track.length - 1)
-            for track in geometry.tracks
-            if track.backwards and track.axis is not None
-        }
-        where = tuple(condition.substitute(turned) for condition in where)
-    is_strided = max(geometry.steps, default=1) > 1
-    interleaves = is_strided and _interleaves(b, geometry)
-    # A folded write is in place. That beats one pass over all of x only if it covers little of x.
-    if interleaves and _folds(b, x, geometry):
-        interleaves = _covers_most(b, x, geometry)
-    is_scalar = value is not None and math.prod(value.shape) == 1
-    if value and is_scalar and interleaves and update == "set" and not (where or b.requires_grad):
-        return _put_interleaved(b, x, b.reshape(value, ()), geometry)
-
-    inputs = []
-    if value is not None:
-        inputs = [b.arrange(b.flip(value, geometry.backwards), geometry.lines, geometry.lengths)]
-    if update == "set":
-        new = b.select(where, inputs[0], window_of(b, x, geometry)) if where else inputs[0]
-    else:
-        old = window_of(b, x, geometry)
-        new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
-    if not is_strided:
-        return _put(b, x, new, geometry.starts)
-    if interleaves:
-        return _put_interleaved(b, x, new, geometry)
-    if b.costs.fence == "barrier" and not (is_scalar and update == "set"):
-        new = b.emit(ops.Materialise, new, fence="barrier")  # a strided loop is not vectorised
-    return _put_folded(b, x, new, geometry)
 
 
 def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
@@ -68,7 +32,55 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return is_most and not any(start.terms for start in geometry.starts)
 
 
-def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
+def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+    """Whether to select between old and new elements, rather than copy the new ones in."""
+    if geometry.is_strided:
+        return _is_dense(b, geometry) and (
+            _covers_most(b, x, geometry) or not _folds(b, x, geometry)
+        )
+    # A plain copy into a window is as fast as memory. One that reads the window first is not.
+    is_part = update in SUMS and geometry.lengths != x.shape and not geometry.backwards
+    return is_part and _covers_most(b, x, geometry) and math.prod(x.shape) >= b.costs.whole_size
+
+
+def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
+    where, interleaves = _conditions(geometry), _interleaves(b, x, geometry, update)
+    is_scalar = value is not None and math.prod(value.shape) == 1
+    inputs = []
+    if value is not None:
+        value = b.flip(value, geometry.backwards)
+        if interleaves and update in ("set", *SUMS) and value.dtype == x.dtype and not where:
+            if is_scalar and not b.requires_grad:
+                return _put_interleaved(b, x, b.reshape(value, ()), geometry, update)
+            value = b.arrange(value, geometry.lines, geometry.lengths)
+            return _put_interleaved(b, x, value, geometry, update)
+        inputs = [b.arrange(value, geometry.lines, geometry.lengths)]
+
+    if update == "set":
+        new = b.select(where, inputs[0], window_of(b, x, geometry)) if where else inputs[0]
+    else:
+        old = window_of(b, x, geometry)
+        new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
+    if not geometry.is_strided:
+        return _put(b, x, new, geometry.starts)
+    if interleaves:
+        return _put_interleaved(b, x, new, geometry, "set")
+    if b.costs.fence == "barrier" and not (is_scalar and update == "set"):
+        new = b.emit(ops.Materialise, new, fence="barrier")  # a strided loop is not vectorised
+    return _put_folded(b, x, new, geometry)
+
+
+def _conditions(geometry: Geometry) -> tuple[Within, ...]:
+    """The selection's conditions, counting along each axis in the direction of x."""
+    turned = {
+        track.axis: along(track.axis) * -1 + (track.length - 1)
+        for track in geometry.tracks
+        if track.backwards and track.axis is not None
+    }
+    return tuple(condition.substitute(turned) for condition in geometry.selection.conditions)
+
+
+def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) -> Wire:
     starts, firsts, window = geometry.starts, (0,) * len(x.shape), x
     if _covers_most(b, x, geometry) and x.shape != geometry.spans:
         firsts = tuple(start.constant for start in starts)
@@ -78,11 +90,12 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire
         ops.Interleave,
         window,
         new,
+        update=update,
         starts=firsts,
         lengths=geometry.lengths,
         steps=geometry.steps,
         fence=b.costs.fence if new.shape else None,
-        has_tangent=b.requires_grad,
+        has_tangent=b.requires_grad and geometry.is_strided,
     )
     return _put(b, x, merged, starts)
 

@@ -1,0 +1,102 @@
+"""Finding the program and the operands for one array.
+
+Parsing is most of an eager call, so it is remembered for indices of plain Python. The ints of the
+last index are left out of the key, so that a walk along an axis is parsed once.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+
+from jindex._dispatch.program import PROGRAM_CACHES, Program, program_for
+from jindex._dispatch.requests import Brackets, Chain, make_request
+from jindex._parse.entries import DType, IndexLink, Operand, Point, Shape
+from jindex._parse.items import index_from_key, plain_key
+from jindex._parse.operands import Operands, offset_argument
+from jindex._parse.options import Options
+from jindex._parse.tracers import is_eager
+
+config: Any = jax.config
+
+
+class _Abstract(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class _Recalled(NamedTuple):
+    program: Program
+    operands: list[Any]
+    ints: list[tuple[int, int]]  # the slot and the axis length of each
+
+
+def bind(
+    shape: Shape,
+    dtype: DType,
+    chain: Chain,
+    op: str,
+    values: tuple[Any, ...],
+    options: Options,
+    once: bool = False,
+) -> tuple[Program, list[Any]]:
+    """The program takes the array, the values and then the operands."""
+    ints: list[int] = []
+    if op != "power" and is_eager() and (key := _chain_key(chain, ints)) is not None:
+        value = (values[0].shape, values[0].dtype) if values else None
+        recalled = _recall(shape, dtype, key, op, value, options, once, config.jax_enable_x64)
+        if recalled is not None and len(recalled.ints) == len(ints):
+            arguments = recalled.operands.copy()
+            for index, (slot, length) in zip(ints, recalled.ints):  # noqa: B905
+                if not -length * options.wrap_negative <= index < length:
+                    break  # the parser knows what the mode makes of it
+                arguments[slot] = offset_argument(index % length)
+            else:
+                return recalled.program, arguments
+    operands = Operands()
+    request = make_request(shape, dtype, chain, op, values, options, operands, once)
+    return program_for((request,), config.jax_enable_x64), operands.values
+
+
+def _chain_key(chain: Chain, ints: list[int]) -> tuple[Any, ...] | None:
+    keys: list[Any] = []
+    for step in chain:
+        if type(step) is not Brackets:
+            keys.append(step)
+        elif (key := plain_key(step[0], ints if len(keys) + 1 == len(chain) else None)) is not None:
+            keys.append((key, step[1], step[2]))
+        else:
+            return None
+    return tuple(keys)
+
+
+@functools.lru_cache(maxsize=4096)
+def _recall(
+    shape: Shape,
+    dtype: DType,
+    key: tuple[Any, ...],
+    op: str,
+    value: tuple[Shape, DType] | None,
+    options: Options,
+    once: bool,
+    x64: bool,
+) -> _Recalled | None:
+    chain = tuple(Brackets(index_from_key(k[0]), *k[1:]) if type(k) is tuple else k for k in key)
+    values, operands = (_Abstract(*value),) if value else (), Operands()
+    try:
+        request = make_request(shape, dtype, chain, op, values, options, operands, once)
+    except IndexError:
+        return None  # to be raised again with the caller's own ints in the message
+    last = request.links[-1] if chain else None
+    points = (
+        [e.positions for e in last.entries if type(e) is Point] if type(last) is IndexLink else []
+    )
+    slots = [p.slot for p in points if type(p) is Operand and p.slot in operands.lengths]
+    ints = [(slot, operands.lengths[slot]) for slot in slots]
+    return _Recalled(program_for((request,), x64), operands.values, ints)
+
+
+def clear_caches() -> None:
+    """Forget every plan and program, as a cold start would."""
+    for cache in (_recall, *PROGRAM_CACHES):
+        cache.cache_clear()
