@@ -20,14 +20,12 @@ from jindex._dispatch.call import call
 from jindex._dispatch.requests import Brackets, Chain, as_array, parse_chain, shape_after
 from jindex._parse.index import parse_index
 from jindex._parse.items import (
-    PLAIN_BOUNDS,
     canonical_items,
-    index_from_key,
     is_basic,
     is_int,
     is_same_index,
-    plain_key,
 )
+from jindex._parse.keys import index_key, index_like
 from jindex._parse.layout import Layout, complete_shape
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options, parse_options
@@ -49,7 +47,16 @@ class Tensor(ArrayOperators):
         x: An array, which is never changed, or a `jax.Ref`, which is written to.
     """
 
-    __slots__ = ("_base", "_buffer", "_chain", "_layout", "_overlaps", "_source", "_unstacked")
+    __slots__ = (
+        "_base",
+        "_buffer",
+        "_chain",
+        "_is_direct",
+        "_layout",
+        "_overlaps",
+        "_source",
+        "_unstacked",
+    )
 
     def __init__(self, x: Any) -> None:
         is_ref = not isinstance(x, jax.Array) and isinstance(x, jax.Ref)
@@ -57,12 +64,14 @@ class Tensor(ArrayOperators):
             # A copy, because JAX may share memory with a NumPy array that later changes.
             x = jnp.array(x if isinstance(x, list | tuple | range) else as_array(x))
         self._set_up(Buffer(x, is_ref), None, (), None)
+        self._is_direct = _is_static(x)
 
     def _set_up(
         self, buffer: Buffer, base: Tensor | None, chain: Chain, layout: Layout | None
     ) -> None:
         self._buffer, self._base, self._chain, self._layout = buffer, base, chain, layout
         self._overlaps = False
+        self._is_direct = True  # False once a traced position or a symbolic size is involved
         self._source: tuple[Chain, Any] | None = None  # the view and index that made this view
         self._unstacked: tuple[Any, Any] | None = (
             None  # the buffer's contents, and this row of them
@@ -82,7 +91,7 @@ class Tensor(ArrayOperators):
     @property
     def layout(self) -> Layout:
         """Where this view's elements lie in the storage."""
-        if self._is_direct() or self.size == 0:
+        if self._is_direct or self.size == 0:
             return self._strides()
         shape = self._buffer.contents.shape
         places = jnp.arange(math.prod(shape)).reshape(shape)
@@ -113,24 +122,20 @@ class Tensor(ArrayOperators):
         """The layout, without any traced part of its offset."""
         return self._layout or Layout.contiguous(self.shape)
 
-    def _is_direct(self) -> bool:
-        """Whether the layout alone says what is selected."""
-        if self._chain:
-            return self._chain[-1] is self._layout and len(self._chain) == 1
-        return PLAIN_BOUNDS.issuperset(map(type, self._buffer.contents.shape))  # not symbolic
-
-    def _view(self, layout: Layout, chain: Chain) -> Tensor:
+    def _view(self, layout: Layout, chain: Chain | None = None) -> Tensor:
+        """Without a `chain`, the layout alone says what is selected."""
         view = object.__new__(Tensor)
-        view._set_up(self._buffer, self if self._base is None else self._base, chain, layout)
-        view._overlaps = self._overlaps
+        base = self if self._base is None else self._base
+        view._set_up(self._buffer, base, chain or (layout,), layout)
+        view._overlaps, view._is_direct = self._overlaps, chain is None
         return view
 
     def __getitem__(self, index: Any) -> Any:
-        key = plain_key(index) if self._is_direct() else None
-        layout = None
-        if key is not None:
-            layout = _plain_view(self._layout or self.shape, key, parse_options({}))
-        result = self._selected(index) if layout is None else self._view(layout, (layout,))
+        key, options = index_key(index) if self._is_direct else None, parse_options({})
+        layout = None if key is None else _plain_view(self._layout or self.shape, key, options)
+        result = self._selected(index) if layout is None else self._view(layout)
+        if layout is not None and not self._chain and options.rule == "raise":
+            result._chain = (Brackets(index),)  # the same selection, in the form that is recalled
         if isinstance(result, Tensor) and result._base is not None:
             result._source = self._chain, index
         return result
@@ -146,9 +151,9 @@ class Tensor(ArrayOperators):
             return self._buffer.read(chain)
         operands = Operands(staged=True)
         entries = parse_index(items, self.shape, parse_options({}), operands).entries
-        if not operands.values and self._is_direct():
+        if not operands.values and self._is_direct:
             layout = self._strides().index(entries)
-            return self._view(layout, (layout,))
+            return self._view(layout)
         shape = self._shape_of(chain)
         if None in shape:
             self._check_overlap()
@@ -194,8 +199,8 @@ class Tensor(ArrayOperators):
 
     def _rearranged(self, rule: Callable[[Layout], Any]) -> Tensor:
         layout = rule(self._strides())
-        if self._is_direct():
-            return self._view(layout, (layout,))
+        if self._is_direct:
+            return self._view(layout)
         return self._view(layout, (*self._chain, rule(Layout.contiguous(self.shape))))
 
     @property
@@ -278,6 +283,10 @@ class Tensor(ArrayOperators):
         return f"Tensor({self.array!r})"
 
 
+def _is_static(x: Any) -> bool:
+    return all(type(length) is int for length in getattr(x, "shape", ()))
+
+
 def _is_element(items: tuple[Any, ...], rank: int) -> bool:
     return len(items) == rank and all(map(is_int, items))
 
@@ -286,7 +295,7 @@ def _is_element(items: tuple[Any, ...], rank: int) -> bool:
 def _plain_view(parent: Any, key: tuple[Any, ...], options: Options) -> Layout | None:
     """The view that plain Python selects from a layout or a whole shape, if it is one."""
     layout = parent if isinstance(parent, Layout) else Layout.contiguous(parent)
-    items, operands = index_from_key(key), Operands(staged=True)
+    items, operands = index_like(key), Operands(staged=True)
     entries = parse_index(items, layout.shape, options, operands).entries
     is_view = not (operands.values or _is_element(items, len(layout.shape)))
     return layout.index(entries) if is_view else None
@@ -301,6 +310,7 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
 def _from_boundary(_: None, leaves: Sequence[Any]) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._set_up(Buffer(leaves[0], is_frozen=True), None, (), None)
+    tensor._is_direct = _is_static(leaves[0])
     return tensor
 
 

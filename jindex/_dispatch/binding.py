@@ -1,7 +1,7 @@
 """Finding the program and the operands for one array.
 
-Parsing is most of an eager call, so it is remembered for indices of plain Python. The ints of the
-last index are left out of the key, so that a walk along an axis is parsed once.
+Parsing is most of an eager call, so it is remembered for the commonest indices. The positions in
+the last index are left out of the key, so that a walk along an axis is parsed once.
 """
 
 import functools
@@ -12,8 +12,8 @@ import jax
 from jindex._dispatch.program import PROGRAM_CACHES, Program, program_for
 from jindex._dispatch.requests import Brackets, Chain, make_request
 from jindex._parse.entries import DType, IndexLink, Operand, Point, Shape
-from jindex._parse.items import index_from_key, plain_key
-from jindex._parse.operands import Operands, offset_argument
+from jindex._parse.keys import argument_for, index_key, index_like
+from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.tracers import is_eager
 
@@ -28,7 +28,7 @@ class _Abstract(NamedTuple):
 class _Recalled(NamedTuple):
     program: Program
     operands: list[Any]
-    ints: list[tuple[int, int]]  # the slot and the axis length of each
+    slots: list[tuple[int, int]]  # for each of the positions, with the length of its axis
 
 
 def bind(
@@ -41,30 +41,33 @@ def bind(
     once: bool = False,
 ) -> tuple[Program, list[Any]]:
     """The program takes the array, the values and then the operands."""
-    ints: list[int] = []
-    if op != "power" and is_eager() and (key := _chain_key(chain, ints)) is not None:
+    positions: list[Any] = []
+    if op != "power" and is_eager() and (key := _chain_key(chain, positions)) is not None:
         value = (values[0].shape, values[0].dtype) if values else None
         recalled = _recall(shape, dtype, key, op, value, options, once, config.jax_enable_x64)
-        if recalled is not None and len(recalled.ints) == len(ints):
-            arguments = recalled.operands.copy()
-            for index, (slot, length) in zip(ints, recalled.ints):  # noqa: B905
-                if not -length * options.wrap_negative <= index < length:
-                    break  # the parser knows what the mode makes of it
-                arguments[slot] = offset_argument(index % length)
+        if recalled is not None and len(recalled.slots) == len(positions):
+            program, arguments, slots = recalled
+            arguments = arguments.copy()
+            for index, (slot, length) in zip(positions, slots, strict=True):
+                arguments[slot] = argument = argument_for(index, length, options)
+                if argument is None:
+                    break
             else:
-                return recalled.program, arguments
+                return program, arguments
     operands = Operands()
     request = make_request(shape, dtype, chain, op, values, options, operands, once)
     return program_for((request,), config.jax_enable_x64), operands.values
 
 
-def _chain_key(chain: Chain, ints: list[int]) -> tuple[Any, ...] | None:
+def _chain_key(chain: Chain, positions: list[Any]) -> tuple[Any, ...] | None:
     keys: list[Any] = []
     for step in chain:
         if type(step) is not Brackets:
             keys.append(step)
-        elif (key := plain_key(step[0], ints if len(keys) + 1 == len(chain) else None)) is not None:
-            keys.append((key, step[1], step[2]))
+        elif (
+            key := index_key(step.index, positions if len(keys) + 1 == len(chain) else None)
+        ) is not None:
+            keys.append((key, step.outer, step.exact))
         else:
             return None
     return tuple(keys)
@@ -81,19 +84,20 @@ def _recall(
     once: bool,
     x64: bool,
 ) -> _Recalled | None:
-    chain = tuple(Brackets(index_from_key(k[0]), *k[1:]) if type(k) is tuple else k for k in key)
+    chain = tuple(Brackets(index_like(k[0]), *k[1:]) if type(k) is tuple else k for k in key)
     values, operands = (_Abstract(*value),) if value else (), Operands()
     try:
         request = make_request(shape, dtype, chain, op, values, options, operands, once)
-    except IndexError:
-        return None  # to be raised again with the caller's own ints in the message
+        program = program_for((request,), x64)
+    except (IndexError, ValueError):
+        return None  # to be raised again, with the caller's own positions taken into account
     last = request.links[-1] if chain else None
     points = (
         [e.positions for e in last.entries if type(e) is Point] if type(last) is IndexLink else []
     )
     slots = [p.slot for p in points if type(p) is Operand and p.slot in operands.lengths]
-    ints = [(slot, operands.lengths[slot]) for slot in slots]
-    return _Recalled(program_for((request,), x64), operands.values, ints)
+    kept = [None if slot in slots else value for slot, value in enumerate(operands.values)]
+    return _Recalled(program, kept, [(slot, operands.lengths[slot]) for slot in slots])
 
 
 def clear_caches() -> None:

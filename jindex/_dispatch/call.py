@@ -28,7 +28,7 @@ def call(x: Any, chain: Chain, op: str, value: Any, keywords: Keywords) -> Any:
     if op == "apply" or not isinstance(x, jax.Array):
         return _call_on_tree(x, chain, op, value, options)
     dtype = x.dtype
-    values = values_for(op, value, dtype)
+    values = () if value is None and op in READS else values_for(op, value, dtype)
     program, operands = bind(x.shape, dtype, chain, op, values, options)
     return program(x, *values, *operands)
 

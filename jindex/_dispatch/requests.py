@@ -1,7 +1,8 @@
 """The user's arguments for one array become a request, and the operands that go with it."""
 
+import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +19,8 @@ from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
 
-class Brackets(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Brackets:
     """One index of a chain."""
 
     index: Any

@@ -63,30 +63,6 @@ def is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is Ellipsis or is_int(item)
 
 
-def plain_key(index: Any, ints: list[int] | None = None) -> tuple[Any, ...] | None:
-    """A hashable stand-in for an index made of Python ints, slices of them, None and `...`.
-
-    Given `ints`, the index's ints go there, and the key has zeros in their place.
-    """
-    key = []
-    for item in index if type(index) is tuple else (index,):
-        if type(item) is slice:
-            item = item.start, item.stop, item.step
-            if not PLAIN_BOUNDS.issuperset(map(type, item)):
-                return None
-        elif type(item) is int and ints is not None:
-            ints.append(item)
-            item = 0
-        elif not (type(item) is int or item is None or item is Ellipsis):
-            return None
-        key.append(item)
-    return tuple(key)
-
-
-def index_from_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(slice(*item) if type(item) is tuple else item for item in key)
-
-
 def is_same_index(a: Any, b: Any) -> bool:
     """Whether these are the two uses of the index in `t[index] += v`."""
     if type(a) is slice and type(b) is slice:  # Python may build a plain slice anew for each

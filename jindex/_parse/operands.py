@@ -44,7 +44,9 @@ class Operands:
 
     def __init__(self, staged: bool = False) -> None:
         self.values: list[Any] = []
-        self.lengths: dict[int, int] = {}  # of the axis, for each slot that holds an offset
+        self.lengths: dict[
+            int, int
+        ] = {}  # of the axis, for each slot of positions that are in range
         self.eager = is_eager()
         self.staged = staged or (not self.eager and is_staging())
 
@@ -60,3 +62,8 @@ class Operands:
         self.values.append(offset_argument(position) if self.eager else np.int32(position))
         self.lengths[slot] = length
         return _OFFSETS[slot]
+
+    def in_range(self, array: Any, length: int, trust: Trust) -> Operand:
+        if length <= INT32_MAX:
+            self.lengths[len(self.values)] = length
+        return self.add(array, trust)

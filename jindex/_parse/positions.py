@@ -64,7 +64,7 @@ def parse_array(
     low, high = concrete.extremes(index)
     is_inside = _check(low, high, axis, length, options)
     if stays:
-        return Point(operands.add(index, Trust.CHECKED)), None
+        return Point(operands.in_range(index, length, Trust.CHECKED)), None
 
     positions = np.asarray(index)
     if low < 0 or high >= length:
@@ -74,7 +74,10 @@ def parse_array(
         return Point(run), positions
     # astype copies, so the caller may change its array while the program is still running.
     positions = positions.astype(concrete.position_dtype(length))
-    operand = operands.add(positions, Trust.SETTLED if may_skip else Trust.INSIDE)
+    if may_skip:
+        operand = operands.add(positions, Trust.SETTLED)
+    else:
+        operand = operands.in_range(positions, length, Trust.INSIDE)
     return Point(operand), positions if operands.staged else None
 
 

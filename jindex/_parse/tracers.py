@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 
 with jax.core.eval_context():
-    _EAGER = core.get_opaque_trace_state()
+    _EAGER = core.find_top_trace(())
 
 # An integer expression as {atom: coefficient}, modulo its dtype's range. Atom 0 is the number 1.
 _Form = dict[int, int]
@@ -30,7 +30,7 @@ _REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
 
 def is_eager() -> bool:
     """Whether no transform at all is running."""
-    return bool(core.get_opaque_trace_state() == _EAGER)
+    return core.find_top_trace(()) is _EAGER
 
 
 def is_staging() -> bool:
