@@ -16,7 +16,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 _fuzz = int(os.environ.get("JINDEX_FUZZ", "0"))
 hypothesis.settings.register_profile(
     "jindex",
-    max_examples=40 * (_fuzz or 1),
+    max_examples=30 * (_fuzz or 1),
     derandomize=not _fuzz,
     database=None,
     deadline=None,

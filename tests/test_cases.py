@@ -240,6 +240,20 @@ def test_a_slice_write_builds_no_index_the_size_of_its_window(index, width):
         assert all(aval.size < window / 4 for aval in outputs if aval.dtype.kind == "i")
 
 
+def test_a_remembered_parse_still_checks_each_call():
+    x = jnp.asarray(M)
+    for make in (int, np.array, lambda i: np.array([i, 0]), lambda i: jnp.array([i, 0])):
+        for i in (0, 2, -3, -1):
+            assert_same(jx.getitem(x, (1, make(i))), M[1, make(i)])
+        with pytest.raises(IndexError, match=r"index 3 .* axis 1"):
+            jx.getitem(x, (1, make(3)))
+        with pytest.raises(IndexError, match="index -1"):
+            jx.getitem(x, (1, make(-1)), wrap_negative_indices=False)
+    assert jx.getitem(x, True).shape == (1, 2, 3) and jx.getitem(x, 1).shape == (3,)
+    signs = [np.signbit(jx.setitem(jnp.ones(1), 0, zero)[0]) for zero in (0.0, -0.0)]
+    assert signs == [False, True]
+
+
 def test_huge_axes():
     x = jax.ShapeDtypeStruct((2**31 + 5,), np.bool_)
     with pytest.raises(OverflowError, match="x64"):

@@ -253,6 +253,7 @@ def test_traced_lengths_serve_augmented_assignment():
         t[t > 8] *= -1
         t[[0, 0], :i] += 100
         t[i:] //= 2
+        t[i : i + 2] += 3
         rows = t[:i]
         rows -= 1
         dropped = t[t > 0]
@@ -376,6 +377,8 @@ def test_it_works_as_an_array():
     assert_same(jnp.sin(t), np.sin(x))
     assert_same((x - 2 * abs(-t) / (1 + t) ** 2).array, x - 2 * x / (1 + x) ** 2)
     assert_same((t @ t.T).array, x @ x.T)
+    assert_same(jnp.asarray(jnp.reshape(t, -1)), x.ravel())
+    assert t[0].nonzero()[0].tolist() == [1, 2, 3] and f"{t[1, 1, ...]:.1f}" == "5.0"
     assert len(t) == 3 and 5 in t and float(t[1, 1, ...]) == 5
     assert pickle.loads(pickle.dumps(t[0])).tolist() == x[0].tolist()
     with pytest.raises(TypeError, match="0-d"):

@@ -100,6 +100,7 @@ def test_remat_jacfwd_eval_shape_and_disable_jit(name):
     assert jax.eval_shape(FEATURES[name], x, *rest).shape == expected.shape
     with jax.disable_jit():
         assert_same(feature(x), expected)
+        assert_same(jx.getitem(x, ...), x)
     assert_same(jax.jacrev(jax.checkpoint(feature))(x), jax.jacfwd(feature)(x).astype(x.dtype))
 
 

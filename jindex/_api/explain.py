@@ -44,6 +44,8 @@ def plan(
     """
     if op not in READS + UPDATES:
         raise ValueError(f"jindex: unknown op {op!r}. The ops are {', '.join(READS + UPDATES)}.")
+    if not hasattr(x, "shape"):
+        raise TypeError("jindex: plan takes one array. For a pytree, ask for each leaf's plan.")
     x = as_array(x)
     dtype, chain, parsed = dtype_of(x), (Brackets(index),), parse_options(options)
     if op in READS:

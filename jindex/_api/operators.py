@@ -22,10 +22,20 @@ _AUGMENTED = {
     "rshift": "right_shift",
 }
 _ONE_SIDED = ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert")
-_CONVERSIONS = ("__bool__", "__int__", "__float__", "__complex__", "__index__", "item", "tolist")
+_CONVERSIONS = (
+    "__format__",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__complex__",
+    "__index__",
+    "item",
+    "tolist",
+)
 _METHODS = (
     *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "conj", "cumprod", "cumsum"),
-    *("dot", "flatten", "max", "mean", "min", "prod", "round", "std", "sum", "trace", "var"),
+    *("dot", "flatten", "max", "mean", "min", "nonzero", "prod", "repeat", "round", "searchsorted"),
+    *("std", "sum", "take", "trace", "var"),
 )
 
 
@@ -48,6 +58,9 @@ class ArrayOperators:
     def __imatmul__(self, other: Any) -> Any:
         self._augment("set", operator.matmul(self, other))
         return self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return operator.floordiv(self, other), operator.mod(self, other)
 
     def __contains__(self, value: Any) -> bool:
         return bool((self.__jax_array__() == _plain(value)).any())
@@ -86,6 +99,8 @@ for _name in (*_AUGMENTED, "matmul", *_ONE_SIDED):
     setattr(ArrayOperators, f"__{_name}__", _computing(getattr(operator, f"__{_name}__")))
 for _name in (*_AUGMENTED, "matmul"):
     setattr(ArrayOperators, f"__r{_name}__", _computing(getattr(operator, f"__{_name}__"), True))
+for _name in ("real", "imag", "nbytes", "itemsize"):  # plain values, so no write to them is lost
+    setattr(ArrayOperators, _name, property(operator.attrgetter(f"array.{_name}")))
 for _name, _update in _AUGMENTED.items():
     setattr(ArrayOperators, f"__i{_name}__", _augmenting(_update))
 for _name in _CONVERSIONS + _METHODS:

@@ -184,7 +184,10 @@ class Tensor(ArrayOperators):
     def _augment(self, update: str, value: Any) -> None:
         self._check_overlap()
         self._buffer.check_writable()
-        self._buffer.write(self._chain or (Brackets(...),), update, value)
+        *leading, last = self._chain or (Brackets(...),)
+        if isinstance(last, Brackets):  # as in any write, a slice may run off its axis
+            last = Brackets(last.index)
+        self._buffer.write((*leading, last), update, value)
 
     def _check_overlap(self) -> None:
         if self._overlaps:
@@ -234,8 +237,10 @@ class Tensor(ArrayOperators):
         view._overlaps |= view._strides().overlaps
         return view
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         """A view in another shape where the strides allow one, and otherwise a copy."""
+        if order != "C":
+            raise ValueError('jindex: reshape takes only order="C". For "F", transpose around it.')
         lengths = complete_shape(_unpacked(shape), self.size)
         if self._strides().reshape(lengths) is None:
             return Tensor(self.array.reshape(lengths))

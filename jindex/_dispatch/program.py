@@ -159,8 +159,8 @@ def _checked(tasks: tuple[Task, ...], runners: Any, pairs: Any, operands: Any) -
             results.append(run(task.plain, context, x, value))
         else:
             results.append(_switched_by_autodiff(task, x, value, operands))
-    if not facts:
-        return results
+    if not facts:  # with jit disabled, a NumPy array may have passed straight through
+        return [r if isinstance(r, jax.Array) else jax.numpy.array(r) for r in results]
     token = check(facts)
     return [tie(token, result) for result in results]
 
