@@ -122,8 +122,8 @@ class _Outer:
 def at(x: Any) -> At:
     """Select from `x`, an array or a pytree, as `x.at` does.
 
-    >>> x = jnp.zeros((2, 3), int)
-    >>> print(jx.at(x)[1][::2].set(7))
+    >>> row = jx.at(jnp.zeros((2, 3), int))[1]
+    >>> print(row[::2].set(7))
     [[0 0 0]
      [7 0 7]]
     """
