@@ -52,13 +52,21 @@ def _select(ids, index, mode, wraps):
         if is_window:
             positions = positions[:, None] + item.step * np.arange(item.size)
             positions = positions if starts.ndim else positions[0]
-        ids = _take(ids, positions, axis, mode)
+        # NumPy does not check an index array that is broadcast against an empty one.
+        is_moot = starts.ndim and not is_window and any(map(_selects_nothing, index))
+        ids = _take(ids, positions, axis, "fill" if is_moot else mode)
         axis += positions.ndim
         if starts.ndim or not is_window:
             plain.append(np.arange(starts.size).reshape(starts.shape))
         if is_window:
             plain.append(slice(None))
     return ids[tuple(plain)]
+
+
+def _selects_nothing(item):
+    if item is None or item is Ellipsis or isinstance(item, slice | Window):
+        return False
+    return not np.any(item) if is_mask(item) else np.size(item) == 0
 
 
 def _take(ids, positions, axis, mode):

@@ -162,6 +162,8 @@ def test_untouched_elements_keep_their_bits(maybe_jit):
 def test_fill_reads_an_empty_axis(maybe_jit):
     read = maybe_jit(lambda i: jx.getitem(np.zeros((0, 2), np.float32), i, mode="fill"))
     assert_same(read(np.array([0])), np.full((1, 2), np.nan, np.float32))
+    chained = maybe_jit(lambda i: jx.at(X)[i][2].get(mode="fill", fill_value=-1))
+    assert chained(np.zeros(0, int)) == -1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.int8, np.uint16, np.bool_])

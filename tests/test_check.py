@@ -27,6 +27,7 @@ PROGRAMS = {
     "full-width window": lambda x, i: read(x, jx.window(i, 6)),
     "constant operand": lambda x, i: read(jnp.zeros(6), i),
     "empty result": lambda x, i: read(jnp.zeros((6, 0)), i),
+    "int beside an empty index": lambda x, i: read(x[None], ([], i)),
     "count": lambda x, i: jx.at(x)[i].count(),
     "write of a whole array": lambda x, i: jx.setitem(x[:1], i, 2),
     "gradient of a read": jax.grad(read),

@@ -357,6 +357,13 @@ def test_iteration_under_a_trace_is_one_split_and_still_sees_writes():
         assert_same(jax.jit(lambda x: running(jx.Tensor(x)).array)(x), running(x.copy()))
 
 
+def test_empty_tensors():
+    t = jx.Tensor(jnp.zeros((3, 0)))
+    view = t[1:].T.reshape(0, 5)[:, ::2]
+    view += 1
+    assert view.array.shape == (0, 3) and t.array.shape == (3, 0) and list(t.T) == []
+
+
 def test_layouts():
     t = matrix()
     assert t.base is None and t[1:][0].base is t and t[[1]].base is None

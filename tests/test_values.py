@@ -77,6 +77,23 @@ def test_a_weak_tracer_counts_as_a_python_scalar():
         jax.jit(lambda v: jx.at(np.uint8([1]))[0].add(v))(0.5)
 
 
+@pytest.mark.parametrize("index", [np.s_[:, [0, 0, 2]], [1, 1], np.s_[:, ::2]])
+def test_booleans_add_and_multiply_as_or_and_and(index):
+    x = np.eye(3, dtype=bool)
+    for op, value in (("add", True), ("multiply", False)):
+        expected = x.copy()
+        expected[index] = value
+        assert_same(getattr(jx.at(x)[index], op)(value), expected)
+
+
+def test_weakly_typed_arrays_can_be_differentiated():
+    def loss(x, i):
+        x = jx.at(jx.setitem(x, i, 2.0))[::2].add(x[::2])
+        return jx.setitem(x, jnp.array([0, i]), x[3]).sum()
+
+    assert jax.jit(jax.grad(loss))(jnp.full(5000, 1.0), 1)[:5].tolist() == [0, 0, 2, 3, 2]
+
+
 def test_pytrees():
     tree = {"a": jnp.arange(3.0), "b": (np.arange(8).reshape(4, 2), None)}
     assert jax.tree.map(np.ndarray.tolist, jax.device_get(jx.getitem(tree, -1))) == {

@@ -44,7 +44,9 @@ def _call_on_tree(x: Any, chain: Chain, op: str, value: Any, options: Options) -
         dtype = dtype_of(leaf)
         values = values_for(op, part, dtype)
         requests.append(make_request(leaf.shape, dtype, chain, op, values, options, operands))
-        arguments += [leaf, *values]
+        # JAX may share a NumPy array's memory, and read it after the caller has changed it.
+        is_shared = operands.eager and isinstance(leaf, np.ndarray)
+        arguments += [leaf.astype(dtype) if is_shared else leaf, *values]
     if op == "apply":
         program = apply_program(tuple(requests), value)
         arguments = [a if isinstance(a, jax.Array) else jax.numpy.array(a) for a in arguments]

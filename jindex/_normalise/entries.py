@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from jindex._normalise.expressions import (
     Affine,
     Clip,
@@ -12,20 +10,17 @@ from jindex._normalise.expressions import (
     Indices,
     Length,
     Lookup,
-    Mod,
     Requirement,
-    SliceBound,
-    SliceLength,
-    Table,
     Trues,
     Within,
     along,
     of,
     reduced,
 )
+from jindex._normalise.modes import Reach, SourceAxis, may_repeat, resolve
+from jindex._normalise.open_slices import resolve_slice
 from jindex._normalise.placement import Block, array_shape, place
 from jindex._normalise.selection import Extent, Selection
-from jindex._parse.concrete import range_message, window_message
 from jindex._parse.entries import (
     Dim,
     Entry,
@@ -42,7 +37,6 @@ from jindex._parse.entries import (
     Trust,
 )
 from jindex._parse.options import Options
-from jindex._parse.positions import empty_axis_error
 
 
 def covered_shape(entry: Entry) -> Shape | None:
@@ -116,7 +110,10 @@ class _Selector:
                 self.extents[own_axis] = Extent(entry.length, entry.bounds, entry.length)
             return offset(entry.start) + along(own_axis) * entry.step
         if isinstance(entry, OpenSlice):
-            return self._open_slice(entry, axis, own_axis)
+            start, step, self.shape[own_axis], self.extents[own_axis] = resolve_slice(
+                entry, self._source(axis), self.base.extents[axis]
+            )
+            return start + along(own_axis) * step
         if isinstance(entry, Positions):
             return self._window(entry, axis, own_axis, block)
         assert block is not None
@@ -131,7 +128,7 @@ class _Selector:
             return sum((a * step for a, step in steps), of(positions.start))
         if entry.mask_shape is not None:
             return of(Lookup(Indices(positions), at))
-        return self._positions(positions, at, axis, block)
+        return self._resolved(positions, None, axis, block)
 
     def _size_block(self, block: Block) -> None:
         self.shape[block.first_axis : block.last_axis + 1] = block.shape
@@ -167,148 +164,36 @@ class _Selector:
 
     def _mask(self, entry: Mask, block: Block) -> Affine:
         nth = along(block.last_axis)
-        if (
-            sum(
-                (array_shape(member) or (1,))[-1] != 1 or isinstance(member, Mask)
-                for member in block.members
-            )
-            > 1
-        ):
+        others = [member for member in block.members if member is not entry]
+        if block.shape[-1] != 1 or any(isinstance(member, Mask) for member in others):
             nth = reduced(Clip, nth, Count(entry.operand))  # a single True broadcasts
         return of(Lookup(Trues(entry.operand), (nth,)))
 
-    def _positions(
-        self,
-        operand: Operand,
-        at: tuple[Affine, ...],
-        axis: int,
-        block: Block | None,
-        window: tuple[Affine, int, int] | None = None,
+    def _source(self, axis: int) -> SourceAxis:
+        return SourceAxis(axis, self.base.lengths[axis], self.base.shape[axis])
+
+    def _resolved(
+        self, operand: Operand, window: Reach | None, axis: int, block: Block | None
     ) -> Affine:
-        """The coordinate for an index operand, or for a window from it, under the mode."""
-        length, capacity, rule = self.base.lengths[axis], self.base.shape[axis], self.options.rule
-        moves, size, step = window or (Affine(), 1, 1)
-        reach = max(size - 1, 0) * step
-        if operand.trust == Trust.INSIDE:
-            return of(Lookup(Indices(operand), at)) + moves
-        selects_nothing = size == 0 or (block is not None and 0 in block.shape)
-        if capacity == 0 and rule != "fill" and not selects_nothing:
-            raise empty_axis_error(axis)
-
-        indices = Indices(operand, length)
-        if operand.trust != Trust.SETTLED:
-            is_signed = operand.dtype.kind == "i"
-            needs_limit = window is not None and rule not in ("wrap", "promise")
-            indices = Indices(
-                operand,
-                length,
-                from_end=is_signed and self.options.wrap_negative and rule != "wrap",
-                modulo=rule == "wrap",
-                limit=capacity + abs(reach) + 1 if needs_limit else None,
-            )
-        if window is not None and isinstance(capacity, int):
-            self.largest = max(self.largest, capacity + 2 * abs(reach) + 2)
-        position = of(Lookup(indices, at)) + moves
-        if selects_nothing:
-            return position
-        if rule in ("raise", "promise"):
-            if isinstance(capacity, int) and abs(reach) >= capacity:
-                raise IndexError(window_message(operand, size, step, axis, capacity))
-            if rule == "raise" and operand.trust == Trust.UNSEEN:
-                self._require_in_range(indices, axis, size, step, window is not None)
-            return position
-        if rule == "fill":
-            self.in_range.append(Within(position, length))
-            return position
-        if isinstance(length, Table):  # it may turn out to be 0, and then nothing can be read
-            self.in_range.append(Within(Affine(), length))
-        if rule == "wrap":
-            return position if window is None else reduced(Mod, position, length)
-        return reduced(Clip, position, length)
-
-    def _require_in_range(
-        self, indices: Indices, axis: int, size: int, step: int, is_window: bool
-    ) -> None:
-        operand, length = indices.operand, indices.length
-        details: tuple[Operand | Table, ...] = (operand,)
-        shown = length
-        if not isinstance(length, int):
-            details, shown = (operand, of(length).atom.table), "{2}"  # type: ignore[union-attr]
-        reach = (size - 1) * step
-        low, high = -min(reach, 0), of(length) - 1 - max(reach, 0)
-        if is_window:
-            message = window_message("{1}", size, step, axis, shown)
-            self.requirements.append(Requirement(indices, low, high, IndexError, message, details))
-        elif not isinstance(length, int):
-            message = range_message("{1}", axis, shown)
-            self.requirements.append(Requirement(indices, low, high, IndexError, message, details))
-        else:
-            # Compared as given, the index needs no pass of its own and may be proved by its type.
-            limits = np.iinfo(operand.dtype)
-            low = max(-length if self.options.wrap_negative else 0, limits.min)
-            top = min(length - 1, limits.max)
-            if (low, top) != (limits.min, limits.max):
-                message = range_message("{0}", axis, length)
-                self.requirements.append(Requirement(operand, low, top, IndexError, message))
+        if (window and window.size == 0) or (block and operand.shape and 0 in block.shape):
+            return Affine()  # NumPy does not check an array from which nothing is selected
+        at = _laid_on(block, operand.shape) if block else ()
+        resolved = resolve(operand, at, window, self._source(axis), self.options)
+        self.in_range += resolved.in_range
+        self.requirements += resolved.requirements
+        return resolved.position
 
     def _window(self, entry: Positions, axis: int, own_axis: int, block: Block | None) -> Affine:
         self.shape[own_axis] = entry.size
-        length = self.base.lengths[axis]
-        if entry.size > 1 and entry.start.trust != Trust.INSIDE:
-            goes_round = not isinstance(length, int) or entry.size > length // math.gcd(
-                entry.step, length
-            )
-            self.unique &= self.options.rule != "clip" and not (
-                self.options.rule == "wrap" and goes_round
-            )
-        at = _laid_on(block, entry.start.shape) if block else ()
-        window = along(own_axis) * entry.step, entry.size, entry.step
-        return self._positions(entry.start, at, axis, block, window)
-
-    def _open_slice(self, entry: OpenSlice, axis: int, own_axis: int) -> Affine:
-        length, capacity = self.base.lengths[axis], self.base.shape[axis]
-        backwards = entry.step < 0
-        step = max(-capacity - 1, min(entry.step, capacity + 1))
-
-        def bound(given: int | Operand | None, default: Affine) -> Affine:
-            if given is None:
-                return default
-            if isinstance(given, int):
-                given = max(-capacity - 1, min(given, capacity))
-                if isinstance(length, int):
-                    return of(slice(given, None, step).indices(length)[0])
-                if given == 0 and not backwards:
-                    return Affine()
-            return of(SliceBound(given, length, backwards))
-
-        first, last = (of(length) - 1, of(-1)) if backwards else (Affine(), of(length))
-        start, stop = bound(entry.start, first), bound(entry.stop, last)
-        selected = SliceLength(start - stop if backwards else stop - start, abs(step))
-
-        # On an axis of unknown length only these bounds never select more from a shorter axis.
-        static = [b if isinstance(b, int) else None for b in (entry.start, entry.stop)]
-        grows_with_axis = (static[0] or 0) >= 0 if not backwards else (static[1] or 0) >= 0
-        if not isinstance(length, int) and not grows_with_axis:
-            static = [None, None]
-        self.shape[own_axis] = len(range(capacity)[static[0] : static[1] : step])
-        proved = _proved_length(entry, capacity)
-        inherited = self.base.extents[axis]
-        is_concrete = not any(isinstance(b, Operand) for b in (entry.start, entry.stop))
-        if is_concrete and grows_with_axis and inherited and inherited.proved is not None:
-            proved = len(range(inherited.proved)[static[0] : static[1] : step])
-        self.extents[own_axis] = Extent(selected, "arrays", None, proved)
-        return start + along(own_axis) * step
-
-
-def _proved_length(entry: OpenSlice, capacity: int) -> int | None:
-    """The length that a slice has inside its axis, if it can be no longer anywhere else."""
-    if entry.distance is None or entry.distance * entry.step < 0:
-        return None  # x[i:i - 2] is empty, except that x[1:-1] is not
-    assert isinstance(entry.start, Operand) and isinstance(entry.stop, Operand)
-    dtype = np.promote_types(entry.start.dtype, entry.stop.dtype)
-    if dtype.kind == "i" and capacity > 1 << 8 * dtype.itemsize:
-        return None  # a bound that overflows would count from the end
-    return len(range(0, entry.distance, entry.step))
+        window, source = (
+            Reach(along(own_axis) * entry.step, entry.size, entry.step),
+            self._source(axis),
+        )
+        if entry.start.trust != Trust.INSIDE:
+            self.unique &= not may_repeat(window, source.length, self.options)
+        if isinstance(source.capacity, int):
+            self.largest = max(self.largest, source.capacity + 2 * abs(window.last) + 2)
+        return self._resolved(entry.start, window, axis, block)
 
 
 def _laid_on(block: Block, shape: Shape) -> tuple[Affine, ...]:

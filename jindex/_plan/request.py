@@ -60,8 +60,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     if request.value_shape is not None:
         value = Wire("value", request.value_shape, request.value_dtype)
     fills = request.options.rule == "fill"
-    if op in READS and value is not None and selection.conditions:
-        value = b.cast(value, x.dtype)
+    if op in READS and value is not None:
+        value = b.cast(value, x.dtype) if selection.conditions else None
     if op == "get":
         result = read(b, x, selection, value, fills)
     elif op == "count":
