@@ -116,26 +116,19 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
 def _by_extremes(claims: list[_Flat]) -> list[_Flat]:
     """Claims about arrays, as claims about their least and greatest elements.
 
-    XLA makes a tree of kernels for a reduction with one result, but one loop if it has several.
+    XLA makes a tree of kernels for a reduction with one result, but one loop if it has two.
     """
-    by_shape: dict[Any, list[_Flat]] = {}
+    summarised = []
     for complaint, (value, low, high, *details) in claims:
-        is_plain = not (details or low.ndim or high.ndim)
-        by_shape.setdefault(value.shape if is_plain else (), []).append(
-            (complaint, [value, low, high, *details])
-        )
-    summarised = by_shape.pop((), [])
-    for shape, alike in by_shape.items():
-        ends = lax.reduce(
-            [value for _, (value, _, _) in alike for _ in range(2)],
-            [limit for _, (_, low, high) in alike for limit in (high, low)],
-            lambda a, b: [(lax.min, lax.max)[n % 2](a[n], b[n]) for n in range(len(a))],
-            range(len(shape)),
-        )
-        summarised += [
-            (alike[n // 2][0], [end, *alike[n // 2][1][1:]]) for n, end in enumerate(ends)
-        ]
+        ends = [value]
+        if value.ndim and not (details or low.ndim or high.ndim):
+            ends = lax.reduce([value, value], [high, low], _least_and_greatest, range(value.ndim))
+        summarised += [(complaint, [end, low, high, *details]) for end in ends]
     return summarised
+
+
+def _least_and_greatest(a: list[Any], b: list[Any]) -> list[Any]:
+    return [lax.min(a[0], b[0]), lax.max(a[1], b[1])]
 
 
 def _fails(value: Any, low: Any, high: Any) -> Any:

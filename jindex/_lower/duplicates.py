@@ -89,7 +89,8 @@ class Points:
         return jnp.moveaxis(lax.reshape(result, moved[0].shape), leading, dimensions)
 
     def sums(self, rows: jax.Array) -> jax.Array:
-        return put(lax.full_like(rows, 0), self._or_else(self.last(), -1), rows, lax.scatter_add)
+        add = lax.scatter_max if rows.dtype == np.bool_ else lax.scatter_add
+        return put(lax.full_like(rows, 0), self._or_else(self.last(), -1), rows, add)
 
     def repeats(self) -> jax.Array:
         return self._or_else(take(self.sums(lax.full_like(self.order, 1)), self.last()), 0)

@@ -12,7 +12,6 @@ from jax import lax
 from jindex._lower.fences import apart, materialised
 from jindex._lower.updates import combine
 from jindex._parse.entries import DType
-from jindex._plan.geometry import folded_shape
 from jindex._plan.ops import Interleave
 
 Widths = list[tuple[int, int, int]]
@@ -44,21 +43,28 @@ def _is_written(op: Interleave, position_dtype: DType) -> Any:
     tests = []
     for axis, (start, length, step) in enumerate(zip(op.starts, op.lengths, op.steps, strict=True)):
         if length != op.shape[axis]:
-            past = lax.sub(lax.broadcasted_iota(unsigned, op.shape, axis), unsigned(start))
-            tests.append(lax.lt(past, unsigned(length * step)))
-        if step > 1:
-            tests.append(lax.eq(lax.rem(past, unsigned(step)), unsigned(0)))
+            past = lax.sub(lax.iota(unsigned, op.shape[axis]), unsigned(start))
+            test = (past < unsigned(length * step)) & (lax.rem(past, unsigned(step)) == 0)
+            tests.append(lax.broadcast_in_dim(_kept(op, axis, test), op.shape, (axis,)))
     return functools.reduce(lax.bitwise_and, tests)
+
+
+def _kept(op: Interleave, axis: int, array: Any) -> Any:
+    """Fused, an innermost step that is no power of two would divide for every element."""
+    is_uneven = axis == len(op.steps) - 1 and op.steps[axis].bit_count() > 1
+    return materialised(op.fence, array) if is_uneven and op.fence == "barrier" else array
 
 
 def _repeated(op: Interleave, value: Any) -> Any:
     if not value.ndim:
         return lax.broadcast(value, op.shape)
-    rows = [axis + sum(step > 1 for step in op.steps[:axis]) for axis in range(value.ndim)]
-    tiles = lax.broadcast_in_dim(value, folded_shape(value.shape, op.steps, op.steps), rows)
-    spans = [length * step for length, step in zip(value.shape, op.steps, strict=True)]
-    triples = zip(op.starts, spans, op.shape, strict=True)
-    return padded(lax.reshape(tiles, spans), [(s, whole - s - n, 0) for s, n, whole in triples])
+    for axis in reversed([axis for axis, step in enumerate(op.steps) if step > 1]):
+        before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+        others = [d for d in range(value.ndim + 1) if d != axis + 1]
+        tiles = lax.broadcast_in_dim(value, (*before, length, op.steps[axis], *after), others)
+        value = lax.reshape(_kept(op, axis, tiles), (*before, length * op.steps[axis], *after))
+    triples = zip(op.starts, value.shape, op.shape, strict=True)
+    return padded(value, [(start, whole - start - n, 0) for start, n, whole in triples])
 
 
 def _dilated(op: Interleave, value: Any) -> Any:
