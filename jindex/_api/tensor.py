@@ -31,6 +31,8 @@ from jindex._parse.operands import Operands
 from jindex._parse.options import Options, parse_options
 from jindex._parse.tracers import is_eager
 
+_INT = frozenset({int})
+
 
 class Tensor(ArrayOperators):
     """An array that can be assigned to, as in NumPy, eagerly and inside `jit` and `grad`.
@@ -59,8 +61,9 @@ class Tensor(ArrayOperators):
     )
 
     def __init__(self, x: Any) -> None:
-        is_ref = not isinstance(x, jax.Array) and isinstance(x, jax.Ref)
-        if not (isinstance(x, jax.Array) or is_ref):
+        is_array = isinstance(x, jax.Array)
+        is_ref = not is_array and isinstance(x, jax.Ref)
+        if not (is_array or is_ref):
             # A copy, because JAX may share memory with a NumPy array that later changes.
             x = jnp.array(x if isinstance(x, list | tuple | range) else as_array(x))
         self._set_up(Buffer(x, is_ref), None, (), None)
@@ -132,7 +135,10 @@ class Tensor(ArrayOperators):
 
     def __getitem__(self, index: Any) -> Any:
         key, options = index_key(index) if self._is_direct else None, parse_options({})
-        layout = None if key is None else _plain_view(self._layout or self.shape, key, options)
+        shape = self.shape
+        if key is not None and len(key) == len(shape) and _INT.issuperset(map(type, key)):
+            return self._buffer.read((*self._chain, Brackets(index)))  # one element, as a copy
+        layout = None if key is None else _plain_view(self._layout or shape, key, options)
         result = self._selected(index) if layout is None else self._view(layout)
         if layout is not None and not self._chain and options.rule == "raise":
             result._chain = (Brackets(index),)  # the same selection, in the form that is recalled
@@ -147,7 +153,7 @@ class Tensor(ArrayOperators):
             if not is_eager() and None in self._shape_of(chain):
                 return Unsized(self._buffer, self._chain, index, is_view=False)
             return Tensor(self._buffer.read(chain))
-        if _is_element(items, self.ndim):
+        if len(items) == self.ndim and all(map(is_int, items)):
             return self._buffer.read(chain)
         operands = Operands(staged=True)
         entries = parse_index(items, self.shape, parse_options({}), operands).entries
@@ -289,11 +295,7 @@ class Tensor(ArrayOperators):
 
 
 def _is_static(x: Any) -> bool:
-    return all(type(length) is int for length in getattr(x, "shape", ()))
-
-
-def _is_element(items: tuple[Any, ...], rank: int) -> bool:
-    return len(items) == rank and all(map(is_int, items))
+    return _INT.issuperset(map(type, getattr(x, "shape", ())))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -302,8 +304,7 @@ def _plain_view(parent: Any, key: tuple[Any, ...], options: Options) -> Layout |
     layout = parent if isinstance(parent, Layout) else Layout.contiguous(parent)
     items, operands = index_like(key), Operands(staged=True)
     entries = parse_index(items, layout.shape, options, operands).entries
-    is_view = not (operands.values or _is_element(items, len(layout.shape)))
-    return layout.index(entries) if is_view else None
+    return None if operands.values else layout.index(entries)
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:

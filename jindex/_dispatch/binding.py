@@ -47,9 +47,9 @@ def bind(
         recalled = _recall(shape, dtype, key, op, value, options, once, config.jax_enable_x64)
         if recalled is not None and len(recalled.slots) == len(positions):
             program, arguments, slots = recalled
-            arguments = arguments.copy()
-            for index, (slot, length) in zip(positions, slots, strict=True):
-                arguments[slot] = argument = argument_for(index, length, options)
+            arguments = arguments.copy() if slots else arguments
+            for slot, length in slots:
+                arguments[slot] = argument = argument_for(positions.pop(0), length, options)
                 if argument is None:
                     break
             else:
@@ -60,17 +60,16 @@ def bind(
 
 
 def _chain_key(chain: Chain, positions: list[Any]) -> tuple[Any, ...] | None:
-    keys: list[Any] = []
+    """Three items for each step: its key, and whether it is outer and exact."""
+    keys: tuple[Any, ...] = ()
     for step in chain:
         if type(step) is not Brackets:
-            keys.append(step)
-        elif (
-            key := index_key(step.index, positions if len(keys) + 1 == len(chain) else None)
-        ) is not None:
-            keys.append((key, step.outer, step.exact))
+            keys += (step, False, False)
+        elif (key := index_key(step.index, positions if step is chain[-1] else None)) is not None:
+            keys += (key, step.outer, step.exact)
         else:
             return None
-    return tuple(keys)
+    return keys
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,7 +83,8 @@ def _recall(
     once: bool,
     x64: bool,
 ) -> _Recalled | None:
-    chain = tuple(Brackets(index_like(k[0]), *k[1:]) if type(k) is tuple else k for k in key)
+    steps = zip(key[::3], key[1::3], key[2::3], strict=True)
+    chain = tuple(Brackets(index_like(k), *flags) if type(k) is tuple else k for k, *flags in steps)
     values, operands = (_Abstract(*value),) if value else (), Operands()
     try:
         request = make_request(shape, dtype, chain, op, values, options, operands, once)

@@ -23,7 +23,7 @@ from jindex._plan.request import READS
 def call(x: Any, chain: Chain, op: str, value: Any, keywords: Keywords) -> Any:
     """Read or update `x`, an array or a pytree. For "apply", `value` is the function."""
     options = parse_options(keywords)
-    if op in READS:
+    if keywords and op in READS:
         value = keywords.get("fill_value")
     if op == "apply" or not isinstance(x, jax.Array):
         return _call_on_tree(x, chain, op, value, options)

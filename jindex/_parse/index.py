@@ -47,8 +47,8 @@ def parse_index(
             if end > rank:
                 raise _too_many(items, rank)
             positions.check_mask_shape(item, axis, shape[axis:end])
-            may_stay = outer or sum(map(_is_array_like, items)) == 1
-            entry, constant = positions.parse_mask(item, operands, may_stay, value_shape)
+            may_stay = outer or len(items) == 1 or sum(map(_is_array_like, items)) == 1
+            entry, constant = positions.parse_mask(item, options, operands, may_stay, value_shape)
             entries.append(entry)
             constants.append(constant)
             axis = end

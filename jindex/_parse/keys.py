@@ -63,7 +63,7 @@ def _item_like(item: Any) -> Any:
 def argument_for(index: Any, length: int, options: Options) -> Any:
     """The operand for one of the `positions`, or None if it takes the parser to work that out."""
     if type(index) is int:
-        is_inside = concrete.offender(index, index, length, options) is None
+        is_inside = -length * options.wrap_negative <= index < length
         return offset_argument(index % length) if is_inside else None
     low, high = concrete.extremes(index)
     if concrete.offender(low, high, length, options) is not None:

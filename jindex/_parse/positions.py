@@ -161,7 +161,7 @@ def check_mask_shape(mask: Any, axis: int, lengths: Shape) -> None:
 
 
 def parse_mask(
-    mask: Any, operands: Operands, may_stay: bool, value_shape: Shape | None
+    mask: Any, options: Options, operands: Operands, may_stay: bool, value_shape: Shape | None
 ) -> tuple[Point | Mask, Any]:
     """The entry, and under `jit` its positions if they are constant.
 
@@ -173,14 +173,15 @@ def parse_mask(
         return no_positions((0,), mask.shape), None
     if isinstance(mask, TRACED):
         return Mask(operands.add(mask), None), None
+    if may_stay and value_shape == () and options.size is None and not operands.staged:
+        return Mask(operands.add(_snapshot(mask)), None), None  # nothing depends on the count
     if may_stay and (value_shape is not None or not concrete.is_cheap_to_see(mask)):
         trues = concrete.count_trues(mask)
         is_row_per_true = trues != 1 and value_shape is not None and trues in value_shape
         # Under jit the count is fixed anyway, and few positions are cheaper than a full pass.
         is_sparse = operands.staged and trues * _SPARSE < size
         if not ((is_row_per_true or is_sparse) and concrete.is_cheap_to_see(mask)):
-            snapshot = mask.copy() if isinstance(mask, np.ndarray) else mask
-            return Mask(operands.add(snapshot), trues), None
+            return Mask(operands.add(_snapshot(mask)), trues), None
     positions = np.asarray(mask).ravel().nonzero()[0]
     if positions.size == 0:
         return no_positions((0,), mask.shape), None
@@ -188,3 +189,7 @@ def parse_mask(
         return Point(run, mask.shape), positions
     positions = positions.astype(concrete.position_dtype(size))
     return Point(operands.add(positions, Trust.INSIDE), mask.shape), positions
+
+
+def _snapshot(mask: Any) -> Any:
+    return mask.copy() if type(mask) is np.ndarray else mask

@@ -45,8 +45,9 @@ def _kind(dtype: DType) -> int:
 def parse_value(value: Any, dtype: DType, update: str) -> Any:
     """`value` as an array for an `update` of an array of `dtype`."""
     if type(value) in _PYTHON_KINDS:
-        if is_eager():  # repr tells -0.0 from 0.0, and 1 from True
-            return _number_on_device(repr(value), value, dtype, update)
+        if is_eager():  # only its text tells -0.0 from 0.0
+            is_plain = value and type(value) is not complex
+            return _number_on_device("" if is_plain else repr(value), value, dtype, update)
         return _number(value, dtype, update)
     if converts_itself(value):
         value = value.__jax_array__()
@@ -121,7 +122,7 @@ def _number(value: Any, dtype: DType, update: str) -> Any:
     return _assigned(value, dtype)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024, typed=True)
 def _number_on_device(text: str, value: Any, dtype: DType, update: str) -> Any:
     return on_device(_number(value, dtype, update))
 
