@@ -149,6 +149,7 @@ def test_modes():
     [
         (lambda tl: jax.jit(jx.TensorList.stack)(tl.dynamic()), TypeError, r"stack\(size=2\)"),
         (lambda tl: jax.jit(len)(tl.dynamic()), TypeError, r"tl\.length"),
+        (lambda tl: jax.vmap(lambda v: tl.set(0, v))(tl.stack())[0], ValueError, "inside a vmap"),
         (lambda tl: tl[:1], TypeError, r"tl\.stack\(\)"),
         (lambda tl: tl.stack(size=1), ValueError, "larger size"),
         (

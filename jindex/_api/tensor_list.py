@@ -40,6 +40,7 @@ class TensorList:
     _is_dynamic: bool
     _buffers: Any  # None until the shapes and dtypes are known
     _declared: Elements | None = None  # None from then on
+    _ranks: tuple[int, ...] | None = None  # of the buffers, before a transform rebuilt the list
 
     @staticmethod
     def empty(capacity: int, element_shape: Any = None, dtype: Any = None) -> TensorList:
@@ -155,11 +156,16 @@ class TensorList:
         return TensorList(self.capacity, length, self._is_dynamic, buffers)
 
     def _rows(self) -> Any:
+        if self._ranks not in (None, _ranks_of(self._buffers)):
+            raise ValueError(
+                "jindex: this is a batch of TensorLists, as vmap or scan returns it. Use it inside "
+                "a vmap, or call stack() before returning it."
+            )
         return self._buffers if self._declared is None else self._declared.zeros(self.capacity)
 
     def _accepting(self, value: Any) -> tuple[Any, Any]:
         """Buffers that `value` fits in, and `value` as arrays."""
-        elements, element = (self._declared or Elements.of_rows(self._buffers)).merged(value)
+        elements, element = (self._declared or Elements.of_rows(self._rows())).merged(value)
         return (self._buffers if self._declared is None else elements.zeros(self.capacity)), element
 
     def _at(self, i: Any) -> Chain:
@@ -188,15 +194,18 @@ class TensorList:
         raise IndexError(message)
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
-        if self._is_dynamic:
-            return (self._buffers, self.length), (self.capacity, None, self._declared)
-        return (self._buffers, None), (self.capacity, _StaticLength(self.length), self._declared)
+        leaf, length = (
+            (self.length, None) if self._is_dynamic else (None, _StaticLength(self.length))
+        )
+        ranks = _ranks_of(self._buffers) if self._ranks is None else self._ranks
+        return (self._buffers, leaf), (self.capacity, length, self._declared, ranks)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any, Any]) -> TensorList:
-        (capacity, length, declared), (buffers, leaf) = static, children
+        (capacity, length, declared, ranks), (buffers, leaf) = static, children
+        is_dynamic = length is None
         return cls(
-            capacity, leaf if length is None else int(length), length is None, buffers, declared
+            capacity, leaf if is_dynamic else int(length), is_dynamic, buffers, declared, ranks
         )
 
 
@@ -204,6 +213,10 @@ class _StaticLength(int):
     def __repr__(self) -> str:
         # JAX shows this when a loop's carry changes structure.
         return f"<static length {int(self)}: call tl.dynamic() to append or pop in a loop>"
+
+
+def _ranks_of(buffers: Any) -> tuple[int, ...]:
+    return tuple(map(jnp.ndim, jax.tree.leaves(buffers)))
 
 
 def _owned(leaf: Any) -> Any:
