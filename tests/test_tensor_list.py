@@ -150,6 +150,7 @@ def test_modes():
         (lambda tl: jax.jit(jx.TensorList.stack)(tl.dynamic()), TypeError, r"stack\(size=2\)"),
         (lambda tl: jax.jit(len)(tl.dynamic()), TypeError, r"tl\.length"),
         (lambda tl: jax.vmap(lambda v: tl.set(0, v))(tl.stack())[0], ValueError, "inside a vmap"),
+        (lambda tl: tl.reserve(1, (), int).set(0, 1.5), TypeError, "holds int32, not float32"),
         (lambda tl: tl[:1], TypeError, r"tl\.stack\(\)"),
         (lambda tl: tl.stack(size=1), ValueError, "larger size"),
         (

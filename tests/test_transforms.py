@@ -18,6 +18,7 @@ def through_tensor(x, i, index, mask):
     t = jx.Tensor(x)
     with jx.default_mode("clip"):
         t[:, i][..., ::2] += 1
+        t.T[1] *= 2
     return t.array
 
 
@@ -82,6 +83,12 @@ def test_export_with_a_symbolic_batch(name):
     symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 6, 7"), x.dtype)
     exported = jax.export.export(function)(symbolic, *rest)
     jax.tree.map(assert_same, exported.call(*arguments(3)), function(*arguments(3)))
+
+
+def test_export_of_a_list_of_symbolic_elements():
+    function = jax.jit(lambda x: jx.TensorList.empty(2, x.shape, x.dtype).append(x).stack(size=2))
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), np.float32)
+    assert jax.export.export(function)(symbolic).call(jnp.ones(2)).tolist() == [[1, 1], [0, 0]]
 
 
 def test_exporting_a_check_names_the_fix():

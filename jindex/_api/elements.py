@@ -98,18 +98,26 @@ def _is_array_like(node: Any) -> bool:
     return converts_itself(node)
 
 
+def _is_open(length: Any) -> bool:
+    return length is None or bool(jax.export.is_symbolic_dim(length))
+
+
 def _is_shape(node: Any) -> bool:
     is_sequence = type(node) in (tuple, list)
     return node is None or (
-        is_sequence and all(n is None or isinstance(n, int | np.integer) for n in node)
+        is_sequence and all(isinstance(n, int | np.integer) or _is_open(n) for n in node)
     )
 
 
 def _shape(given: Any) -> PartialShape:
     if given is None:
         return None
-    lengths = (given,) if isinstance(given, int | np.integer) else getattr(given, "shape", given)
-    return tuple(None if n is None or n == -1 else static_length(n, "a length") for n in lengths)
+    lengths: Any = (
+        (given,) if isinstance(given, int | np.integer) else getattr(given, "shape", given)
+    )
+    return tuple(
+        n if _is_open(n) else None if n == -1 else static_length(n, "a length") for n in lengths
+    )
 
 
 def _dtype(given: Any) -> Any:
@@ -123,7 +131,10 @@ def _conforming(leaf: Any, shape: PartialShape, dtype: Any) -> Any:
     array = leaf if is_python else as_array(leaf)
     if dtype is not None and (is_python or getattr(array, "weak_type", False)):
         # A Python number takes the list's type if that loses no kind, as it would in a sum.
-        array = parse_value(array, dtype, "add").astype(dtype)
+        try:
+            array = parse_value(array, dtype, "add").astype(dtype)
+        except TypeError:
+            array = jnp.asarray(array)  # of another dtype, and refused below
     elif is_python:
         array = jnp.asarray(array)
     array = array if isinstance(array, jax.Array) else parse_value(array, dtype_of(array), "set")

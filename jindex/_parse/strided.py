@@ -4,18 +4,36 @@ import functools
 import itertools
 import math
 
+from jax.export import is_symbolic_dim
+
 from jindex._parse.entries import LayoutLink, Shape
 from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 
 
 def parse_layout(layout: Layout, base_shape: Shape, operands: Operands) -> LayoutLink:
+    if any(map(is_symbolic_dim, base_shape)):
+        return _reordered(layout, base_shape)
     link = _best_link(layout, base_shape)
     origin = tuple(
         start if _fills(length, steps, link.shape) else operands.offset(start, length)  # type: ignore[arg-type]
         for start, length, steps in zip(link.origin, link.source_shape, link.steps, strict=True)
     )
     return LayoutLink(link.source_shape, link.shape, origin, link.steps, link.unique)
+
+
+def _reordered(layout: Layout, base_shape: Shape) -> LayoutLink:
+    """A view of an array with symbolic axes, which can only reorder, drop and add whole axes."""
+    axes = list(zip(layout.shape, layout.strides, strict=True))
+    bases = list(zip(base_shape, Layout.contiguous(base_shape).strides, strict=True))
+    if any(base not in axes for base in bases if base[0] != 1):
+        raise TypeError(
+            "jindex: a Tensor with a symbolic axis has no reshaped or diagonal views. Use "
+            "jax.numpy on t.array instead."
+        )
+    steps = tuple(tuple(int(axis == base and base[0] != 1) for axis in axes) for base in bases)
+    is_unique = all(axis in bases or axis[0] == 1 for axis in axes)
+    return LayoutLink(base_shape, layout.shape, (0,) * len(bases), steps, is_unique)
 
 
 def _fills(length: int, steps: tuple[int, ...], shape: Shape) -> bool:
