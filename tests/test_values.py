@@ -15,6 +15,7 @@ from tests.support import assert_same, raises_when_run
         (np.uint8, "add", 1, 4),
         (np.uint8, "add", [1], 4),
         (np.uint8, "add", jnp.asarray(1), 4),
+        (np.float16, "add", jnp.full(1, 1.0), 4),
         (np.int8, "add", np.int64(258), 5),
         (np.int8, "min", np.int32(256), 3),
         (np.int8, "max", jnp.int32(-255), 3),

@@ -76,15 +76,17 @@ class Tensor(ArrayOperators):
         self._overlaps = False
         self._is_direct = True  # False once a traced position or a symbolic size is involved
         self._source: tuple[Chain, Any] | None = None  # the view and index that made this view
-        self._unstacked: tuple[Any, Any] | None = (
-            None  # the buffer's contents, and this row of them
-        )
+        self._unstacked: tuple[Any, Any] | None = None  # some contents, and this row of them
 
     @property
     def array(self) -> jax.Array:
         """The current value, as a `jax.Array` that later writes never change."""
-        is_current = self._unstacked and self._unstacked[0] is self._buffer.contents
-        return self._unstacked[1] if is_current else self._buffer.read(self._chain)  # type: ignore[index, no-any-return]
+        array: jax.Array
+        if self._unstacked and self._unstacked[0] is self._buffer.contents:
+            array = self._unstacked[1]
+        else:
+            array = self._buffer.read(self._chain)
+        return array
 
     @property
     def base(self) -> Tensor | None:

@@ -73,9 +73,9 @@ def _from_device(value: Any, dtype: DType, update: str) -> Any:
         _check_kinds(_UNSIGNED if kind == _SIGNED else kind, value.dtype, dtype, update)
         if value.dtype == dtype:
             return value
-        if isinstance(value, TRACED):
+        if isinstance(value, TRACED) or value.shape:
             return value if isinstance(value, jax.ShapeDtypeStruct) else value.astype(dtype)
-        return parse_value(np.asarray(value).tolist(), dtype, update).reshape(value.shape)
+        return parse_value(value.item(), dtype, update)
     _check_kinds(kind, value.dtype, dtype, update)
     if update != "set" and kind == _UNSIGNED and _kind(dtype) == _SIGNED:
         common = np.promote_types(value.dtype, dtype)

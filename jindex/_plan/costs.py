@@ -1,7 +1,7 @@
-"""Every cost rule, each with its cause.
+"""The cost rules that choose between plans, each with its cause.
 
 The rules in `CPU` follow from how XLA's CPU backend compiles, and were measured there. Other
-backends get `PLAIN`: the one primitive that says what is meant.
+backends get `PLAIN`: slices, gathers and scatters, and a select for short steps.
 """
 
 import math
