@@ -76,16 +76,14 @@ class Tensor(ArrayOperators):
         self._overlaps = False
         self._is_direct = True  # False once a traced position or a symbolic size is involved
         self._source: tuple[Chain, Any] | None = None  # the view and index that made this view
-        self._unstacked: tuple[Any, Any] | None = None  # some contents, and this row of them
+        self._unstacked: tuple[Any, jax.Array] | None = None  # some contents, and this row of them
 
     @property
     def array(self) -> jax.Array:
         """The current value, as a `jax.Array` that later writes never change."""
-        array: jax.Array
         if self._unstacked and self._unstacked[0] is self._buffer.contents:
-            array = self._unstacked[1]
-        else:
-            array = self._buffer.read(self._chain)
+            return self._unstacked[1]
+        array: jax.Array = self._buffer.read(self._chain)
         return array
 
     @property
