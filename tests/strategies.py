@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jindex._plan.costs import ALWAYS, CPU, NEVER, PLAIN
+from jindex._plan.costs import ALWAYS, CPU, NEVER, ONE_CPU, PLAIN
 
 _SPARSE = replace(
     CPU,
@@ -10,13 +10,15 @@ _SPARSE = replace(
     uneven_interleave=NEVER,
     inverse_gather=NEVER,
     inverse_sums=NEVER,
+    regathered_size=0,
     ranked_rows=NEVER,
     gathered_span=NEVER,
 )
-_FENCED = replace(CPU, fenced_ratio=0, fenced_size=0)
+_FENCED = replace(CPU, fenced_ratio=0, fenced_size=0, folded_gradient_size=0, whole_pass=ALWAYS)
+_MERGED = replace(_SPARSE, merged_points=0, whole_gradient=ALWAYS)
 
 STRATEGIES = {
-    "cpu": CPU,
+    "cpu": ONE_CPU,
     "plain": PLAIN,
     "dense": replace(
         CPU,
@@ -31,7 +33,8 @@ STRATEGIES = {
         fold_steps=False,
     ),
     "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),
-    "by_row": replace(_SPARSE, cache_size=0, aliased_pitch=1, words_size=0, words_sparsity=0),
+    "merged": replace(_MERGED, words_size=0, words_sparsity=0),
+    "looped": replace(_MERGED, looped_size=0, looped_step=0, converted_step=0),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),
     "by_sort": replace(PLAIN, sort_cost=0),
     "barrier": replace(_FENCED, fence="barrier"),

@@ -188,7 +188,7 @@ def raises_when_run(match="jindex:"):
 def forced(costs):
     """Plan with these costs, whatever the backend."""
     clear_caches()
-    with mock.patch.object(program, "costs_for", lambda backend: costs):
+    with mock.patch.object(program, "costs_for", lambda *_: costs):
         yield
     clear_caches()
 

@@ -31,7 +31,7 @@ class Buffer:
         if not chain:
             self._is_private = False
             return x[...] if self.is_ref else x
-        program, operands = bind(x.shape, x.dtype, chain, "get", (), parse_options({}))
+        program, operands = bind(x, x.dtype, chain, "get", (), parse_options({}))
         result = (on_ref(program, writes=False) if self.is_ref else program)(x, *operands)
         self._is_private = self._is_private and result is not x and _results_are_fresh()
         return result
@@ -53,7 +53,7 @@ class Buffer:
         x = self.contents
         # Everything is validated here, before the buffer can be given up.
         value = parse_value(value, x.dtype, update)
-        program, operands = bind(x.shape, x.dtype, chain, update, (value,), parse_options({}), True)
+        program, operands = bind(x, x.dtype, chain, update, (value,), parse_options({}), True)
         if self.is_ref:
             on_ref(program, writes=True)(x, value, *operands)
             return

@@ -53,7 +53,7 @@ def plan(
     elif value is None:
         value = jax.ShapeDtypeStruct((), dtype)
     request = functools.partial(
-        make_request, x.shape, dtype, chain, op, values_for(op, value, dtype), parsed
+        make_request, x, dtype, chain, op, values_for(op, value, dtype), parsed
     )
     # The function of an `apply` is outside the autodiff rule, so its plan is always functional.
     made = plan_for(request(Operands(_is_abstract((x, index)))), requires_grad or op == "apply")

@@ -32,7 +32,7 @@ class _Recalled(NamedTuple):
 
 
 def bind(
-    shape: Shape,
+    x: Any,
     dtype: DType,
     chain: Chain,
     op: str,
@@ -44,7 +44,7 @@ def bind(
     positions: list[Any] = []
     if op != "power" and is_eager() and (key := _chain_key(chain, positions)) is not None:
         value = (values[0].shape, values[0].dtype) if values else None
-        recalled = _recall(shape, dtype, key, op, value, options, once, config.jax_enable_x64)
+        recalled = _recall(x.shape, dtype, key, op, value, options, once, config.jax_enable_x64)
         if recalled is not None and len(recalled.slots) == len(positions):
             program, arguments, slots = recalled
             arguments = arguments.copy() if slots else arguments
@@ -55,7 +55,7 @@ def bind(
             else:
                 return program, arguments
     operands = Operands()
-    request = make_request(shape, dtype, chain, op, values, options, operands, once)
+    request = make_request(x, dtype, chain, op, values, options, operands, once)
     return program_for((request,), config.jax_enable_x64), operands.values
 
 
@@ -87,7 +87,9 @@ def _recall(
     chain = tuple(Brackets(index_like(k), *flags) if type(k) is tuple else k for k, *flags in steps)
     values, operands = (_Abstract(*value),) if value else (), Operands()
     try:
-        request = make_request(shape, dtype, chain, op, values, options, operands, once)
+        request = make_request(
+            _Abstract(shape, dtype), dtype, chain, op, values, options, operands, once
+        )
         program = program_for((request,), x64)
     except (IndexError, ValueError):
         return None  # to be raised again, with the caller's own positions taken into account

@@ -29,7 +29,7 @@ def call(x: Any, chain: Chain, op: str, value: Any, keywords: Keywords) -> Any:
         return _call_on_tree(x, chain, op, value, options)
     dtype = x.dtype
     values = () if value is None and op in READS else values_for(op, value, dtype)
-    program, operands = bind(x.shape, dtype, chain, op, values, options)
+    program, operands = bind(x, dtype, chain, op, values, options)
     return program(x, *values, *operands)
 
 
@@ -43,7 +43,7 @@ def _call_on_tree(x: Any, chain: Chain, op: str, value: Any, options: Options) -
     for leaf, part in zip(map(as_array, leaves), parts, strict=True):
         dtype = dtype_of(leaf)
         values = values_for(op, part, dtype)
-        requests.append(make_request(leaf.shape, dtype, chain, op, values, options, operands))
+        requests.append(make_request(leaf, dtype, chain, op, values, options, operands))
         # JAX may share a NumPy array's memory, and read it after the caller has changed it.
         is_shared = operands.eager and isinstance(leaf, np.ndarray)
         arguments += [leaf.astype(dtype) if is_shared else leaf, *values]

@@ -34,7 +34,7 @@ class Task:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    return make_plan(request, costs_for(jax.default_backend()), requires_grad)
+    return make_plan(request, costs_for(jax.default_backend(), jax.device_count()), requires_grad)
 
 
 @functools.lru_cache(maxsize=4096)

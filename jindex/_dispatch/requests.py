@@ -15,6 +15,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.strided import parse_layout
+from jindex._parse.tracers import is_stencil
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -62,7 +63,7 @@ def values_for(op: str, value: Any, dtype: DType) -> tuple[Any, ...]:
 
 
 def make_request(
-    shape: Shape,
+    x: Any,
     dtype: DType,
     chain: Chain,
     op: str,
@@ -74,11 +75,14 @@ def make_request(
     value_shape, value_dtype = (values[0].shape, values[0].dtype) if values else (None, None)
     # What a concrete mask's count may decide; see `parse_mask`.
     hint = () if options.size is not None else None if op == "get" else value_shape or ()
-    links = parse_chain(shape, chain, options, operands, hint)
+    links = parse_chain(x.shape, chain, options, operands, hint)
     exponents = None
     if op == "power" and dtype.kind == "i":
         exponents = parse_exponents(values[0], options, operands)
-    return Request(shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
+    stencil = operands.staged and bool(value_shape) and is_stencil(values[0], x)
+    return Request(
+        x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents, stencil
+    )
 
 
 def parse_chain(

@@ -18,7 +18,7 @@ class Indexer:
         self.frame = Frame(address.points, address.points_shape)
         # An axis that is matched one to one with points is a batch axis, and stays sharded.
         self.batch: dict[int, int] = {}
-        for source, start in enumerate(address.starts):
+        for source, start in enumerate(() if address.listed else address.starts):
             if isinstance(start.atom, Axis) and address.windows[source] is None:
                 dimension = address.points.index(start.atom.axis)
                 if (
@@ -44,16 +44,22 @@ class Indexer:
         self.window_dimensions = tuple(
             d for d, a in enumerate(address.axes) if a in address.windows
         )
+        self._points_shape, self.data_shape = self.frame.shape, address.shape
+        if address.listed:
+            self._points_shape = (math.prod(self.frame.shape),)
+            self.data_shape = (*self._points_shape, *address.sizes)
+            self.window_dimensions, self.collapsed = tuple(range(1, len(self.data_shape))), ()
 
     def indices(self, where: Any = None) -> Any:
-        """Where `where` does not hold, the index is out of range."""
-        shape = self.frame.shape
+        """Where `where` does not hold, the index is negative, and stays so if a row is added."""
+        shape = self._points_shape
         if where is None and self._on_host is not None:
-            return self._on_host
-        first, *rest = (spread_to(column, shape) for column in self._columns)
+            return self._on_host.reshape(*shape, -1)
+        first, *rest = (spread_to(column, self.frame.shape) for column in self._columns)
         if where is not None:
-            first = lax.select(spread_to(where, shape), first, lax.full_like(first, -1))
-        columns = [lax.expand_dims(column, [len(shape)]) for column in (first, *rest)]
+            skipped = lax.full_like(first, np.iinfo(first.dtype).min)
+            first = lax.select(spread_to(where, first.shape), first, skipped)
+        columns = [lax.reshape(column, (*shape, 1)) for column in (first, *rest)]
         return lax.concatenate(columns, len(shape))
 
     def gather_numbers(self) -> lax.GatherDimensionNumbers:

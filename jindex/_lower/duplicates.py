@@ -11,7 +11,8 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import put, take
+from jindex._lower.rows import in_steps, put, take
+from jindex._parse.entries import DType
 from jindex._plan.ops import Axes, Duplicates, Fold
 
 Combine = Callable[..., jax.Array]
@@ -88,12 +89,19 @@ class Points:
         result = function(*(lax.reshape(array, rows) for array in moved))
         return jnp.moveaxis(lax.reshape(result, moved[0].shape), leading, dimensions)
 
-    def sums(self, rows: jax.Array) -> jax.Array:
-        add = lax.scatter_max if rows.dtype == np.bool_ else lax.scatter_add
-        return put(lax.full_like(rows, 0), self._or_else(self.last(), -1), rows, add)
+    def sums(self, rows: jax.Array, dtype: DType, looped: bool = False) -> jax.Array:
+        def add(sums: jax.Array, slots: jax.Array, rows: jax.Array) -> jax.Array:
+            scatter = lax.scatter_max if dtype == np.bool_ else lax.scatter_add
+            return put(sums, slots, lax.convert_element_type(rows, dtype), scatter)
+
+        zeros, slots = lax.full_like(rows, 0, dtype), self._or_else(self.last(), -1)
+        if looped:
+            return in_steps(add, zeros, lax.expand_dims(slots, [1]), lax.expand_dims(rows, [1]))
+        return add(zeros, slots, rows)
 
     def repeats(self) -> jax.Array:
-        return self._or_else(take(self.sums(lax.full_like(self.order, 1)), self.last()), 0)
+        counts = self.sums(lax.full_like(self.order, 1), self.order.dtype)
+        return self._or_else(take(counts, self.last()), 0)
 
     def one_by_one(self, combine: Combine, old: jax.Array, *value: jax.Array) -> jax.Array:
         """Walk through the points in groups, carrying each element's latest value."""

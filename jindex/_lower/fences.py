@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from jindex._lower.tangents import with_tangent
+
 Write = Callable[[Any, Any, Any], jax.Array]  # (x, indices, value)
 
 
@@ -30,7 +32,9 @@ def materialised(fence: str | None, array: jax.Array) -> jax.Array:
     return apart(fence, lambda same: same, array)
 
 
-def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
+def overwrite(
+    fence: str | None, put: Write, add: Write, x: Any, indices: Any, value: Any
+) -> jax.Array:
     """`put(x, indices, value)`, with a gradient that stays linear in a loop.
 
     The transpose of an overwrite reads a window of the cotangent and then clears it. Left alone,
@@ -38,15 +42,11 @@ def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: A
     tangent here is "clear, fence, add", whose transpose finishes the read first.
     """
 
-    @jax.custom_jvp
-    def fenced_overwrite(x: Any, indices: Any, value: Any) -> jax.Array:
+    def clear_and_add(indices: Any, x: Any, value: Any) -> jax.Array:
+        cleared = put(x, indices, lax.full_like(value, 0))
+        return apart(fence, lambda rest, part: add(rest, indices, part), cleared, value)
+
+    def plain(indices: Any, x: Any, value: Any) -> jax.Array:
         return put(x, indices, value)
 
-    @fenced_overwrite.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        indices, (x_dot, _, value_dot) = primals[1], tangents
-        cleared = put(x_dot, indices, lax.full_like(value_dot, 0))
-        added = apart(fence, lambda rest, part: add(rest, indices, part), cleared, value_dot)
-        return fenced_overwrite(*primals), added
-
-    return fenced_overwrite(x, indices, value)
+    return with_tangent(plain, clear_and_add, fixed=1)(indices, x, value)

@@ -17,6 +17,11 @@ def put(
     return scatter(table, lax.expand_dims(slots, [1]), values, numbers, mode="drop")
 
 
+def in_steps(write: Callable[..., jax.Array], table: jax.Array, *rows: jax.Array) -> jax.Array:
+    """`table = write(table, *row)` for each row in turn."""
+    return lax.scan(lambda table, row: (write(table, *row), None), table, rows)[0]
+
+
 def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:
     """`table` at 1-D `slots` along `axis`. Slots that are out of range give arbitrary values."""
     others = tuple(a for a in range(table.ndim) if a != axis)

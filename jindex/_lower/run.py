@@ -11,12 +11,13 @@ import numpy as np
 from jax import lax
 
 from jindex._lower import fences
-from jindex._lower.addresses import Indexer
 from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points, fold
+from jindex._lower.indexed import gather, scatter
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
+from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
 from jindex._normalise.expressions import Affine
 from jindex._parse.entries import Operand
@@ -129,16 +130,7 @@ def _dynamic_slice(op: ops.DynamicSlice, context: Context, x: Any) -> Any:
 
 @_rule
 def _gather(op: ops.Gather, context: Context, x: Any) -> Any:
-    indexer = Indexer(context, op.at, x.shape)
-    return lax.gather(
-        x,
-        indexer.indices(),
-        indexer.gather_numbers(),
-        op.at.sizes,
-        unique_indices=op.unique,
-        indices_are_sorted=op.sorted,
-        mode="promise_in_bounds",
-    )
+    return gather(op, context, x)
 
 
 @_rule
@@ -183,57 +175,15 @@ def _put_window(x: Any, starts: Any, value: Any) -> jax.Array:
     return lax.dynamic_update_slice(x, value, starts, allow_negative_indices=False)
 
 
-_SCATTERS: dict[str, Callable[..., jax.Array]] = {
-    "set": lax.scatter,
-    "add": lax.scatter_add,
-    "subtract": lax.scatter_sub,
-    "multiply": lax.scatter_mul,
-    "min": lax.scatter_min,
-    "max": lax.scatter_max,
-}
-
-
 @_rule
 def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
-    indexer = Indexer(context, op.at, x.shape)
-    frame = indexer.frame
-    where = context.holds(op.where, frame) if op.where else None
-
-    def settled() -> Any:
-        assert op.last is not None
-        points = Points(context.fresh(), op.last)
-        shape = [n if a in op.last.axes else 1 for a, n in zip(*frame, strict=True)]
-        is_last = lax.reshape(points.is_last(), shape)
-        return indexer.indices(is_last if where is None else lax.bitwise_and(is_last, where))
-
-    def scatter(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
-        if x.dtype == np.bool_:  # XLA has no arithmetic on booleans
-            update = {"add": "max", "multiply": "min"}.get(update, update)
-        return _SCATTERS[update](
-            x,
-            indices,
-            value,
-            indexer.scatter_numbers(),
-            unique_indices=op.unique,
-            indices_are_sorted=op.sorted,
-            mode="drop" if op.where or op.last else "promise_in_bounds",
-        )
-
-    if op.last is None:
-        indices = indexer.indices(where)
-    elif op.in_order:  # the program may yet be lowered for another platform than it was planned for
-        indices = lax.platform_dependent(cpu=lambda: indexer.indices(where), default=settled)
-    else:
-        indices = settled()
-    if op.fence is None:
-        return scatter(op.update, x, indices, value)
-    put, add = (functools.partial(scatter, update) for update in ("set", "add"))
-    return fences.overwrite(op.fence, put, add, x, indices, value)
+    return scatter(op, context, x, value)
 
 
 @_rule
 def _materialise(op: ops.Materialise, context: Context, x: Any) -> Any:
-    return fences.materialised(op.fence, x)
+    materialised = functools.partial(fences.materialised, op.fence)
+    return with_tangent(lambda x: x, materialised)(x) if op.tangent_only else materialised(x)
 
 
 @_rule
@@ -250,7 +200,8 @@ def _fold(op: ops.Fold, context: Context, old: Any, repeats: Any, *value: Any) -
 @_rule
 def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
     points = Points(context, op.duplicates)
-    return points.by_point(points.sums, op.axes, value)
+    sums = functools.partial(points.sums, dtype=op.dtype, looped=op.looped)
+    return points.by_point(sums, op.axes, value)
 
 
 @_rule

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.fences import apart, materialised
+from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
 from jindex._parse.entries import DType
 from jindex._plan.ops import Interleave
@@ -31,11 +32,9 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
         functools.partial(apart, op.fence, functools.partial(merged, spread))
         for spread in (_repeated, _dilated)
     )
-    if not op.has_tangent:
-        return by_repeating(window, value)
-    interleaved = jax.custom_jvp(lambda window, value: by_repeating(window, value))
-    interleaved.defjvp(lambda primals, tangents: (interleaved(*primals), by_padding(*tangents)))
-    return interleaved(window, value)
+    return (with_tangent(by_repeating, by_padding) if op.has_tangent else by_repeating)(
+        window, value
+    )
 
 
 def _is_written(op: Interleave, position_dtype: DType) -> Any:

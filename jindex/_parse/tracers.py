@@ -18,6 +18,7 @@ with jax.core.eval_context():
 _Form = dict[int, int]
 
 _DEEPEST = 48
+_WIDEST = 128
 _REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
 # Equal inputs give equal outputs, so that `starts[k]` written twice is one atom.
 _REPEATABLE = _REARRANGING | frozenset(
@@ -54,6 +55,20 @@ def counting_axis(tracer: Any) -> int | None:
     if eqn and eqn.primitive.name == "iota" and source.shape == (tracer.size,):
         return long_axes[0]
     return None
+
+
+def is_stencil(value: Any, x: Any) -> bool:
+    """Whether `value` is computed from several reads of `x`. Only speed depends on the answer."""
+    (value, _), (x, _) = _unwrapped(value), _unwrapped(x)
+    pending, reads = [value], 0
+    seen: set[int] = set()
+    for tracer in pending:
+        eqn = getattr(tracer, "parent", None)
+        if eqn is not None and tracer is not x and id(eqn) not in seen and len(seen) < _WIDEST:
+            seen.add(id(eqn))
+            reads += any(source is x for source in eqn.in_tracers)
+            pending += eqn.in_tracers
+    return reads > 1
 
 
 def proved_distance(start: Any, stop: Any) -> int | None:

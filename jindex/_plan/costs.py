@@ -5,7 +5,7 @@ backends get `PLAIN`: slices, gathers and scatters, and a select for short steps
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 
@@ -29,7 +29,8 @@ class Costs:
     whole_size: float = ALWAYS  # a small window is not worth the larger kernel
     # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
-    # The same for sums, which first need a pass of their own to add up duplicates.
+    inverse_run: int = 16  # a scatter of runs this long is as good
+    # Half-precision sums are kept apart anyway, so they are added in the pass that copies x.
     inverse_sums: float = NEVER
     # Ranking a mask is one vectorised pass; listing its positions is a scatter over all of it.
     ranked_rows: float = NEVER
@@ -42,14 +43,34 @@ class Costs:
     words_size: float = 1 << 15
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False
-    # The transpose of a strided slice is interior padding, which divides for every element. That
-    # vectorises only for a power of two.
-    fold_step_gradients: bool = False
-    # A scatter along an inner axis goes down one column at a time. If the row pitch is a multiple
-    # of a large power of two, a column's cache lines share few sets, and evict each other.
-    cache_size: float = ALWAYS
-    cache_line: int = 64
+    # The transpose of a strided slice is interior padding, which divides for every element. With
+    # the step as an axis of its own it is a plain loop.
+    folded_gradient_size: float = ALWAYS
+    # Merging axes of x saves a number in each index; see `flat.py`. Below this many points that is
+    # less than a reshape can cost, by hiding from XLA that an update may be in place.
+    merged_points: float = ALWAYS
+    # A loop over rows has to be compiled, and each of its steps has a price: in elements, the least
+    # in all and the least per step.
+    looped_size: float = ALWAYS
+    looped_step: float = 32
+    # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
+    # and evict each other. Then far shorter steps pay. In bytes, but for the step:
+    aliased_step: float = 4
     aliased_pitch: int = 256
+    cache_size: int = 256 * 1024
+    # The gradient of a looped read builds each row apart, so a row must stay in the cache.
+    longest_row: float = 1 << 15
+    # A loop over points converts each as it goes, and needs no wide copy of all. Per step:
+    converted_step: float = ALWAYS
+    # The gradient of a read that is merged or looped is a whole array, where XLA would add a plain
+    # scatter into the gradient so far. Elements of x for each one that is read:
+    whole_gradient: float = 16
+    # XLA computes a gather's source inside the gather, again for each time an element is read.
+    regathered: float = ALWAYS
+    regathered_size: float = 4096
+    # To write a stencil in place, XLA first copies out each window that it reads. It is quicker to
+    # compute the value apart, in one pass.
+    stencil_size: float = ALWAYS
     # An index that is known in advance is built on the host, if it is small: XLA would compute it
     # on every run. A large one would bloat the executable.
     host_indices: float = 4096
@@ -84,15 +105,18 @@ class Costs:
             elements >= self.words_size and elements >= self.words_sparsity * trues
         )
 
-    def folds_gradient(self, steps: tuple[int, ...]) -> bool:
-        return self.fold_step_gradients and bool(steps) and steps[-1].bit_count() > 1
+    def regathers(self, source: Dim, gathered: Dim) -> bool:
+        return _is_static(source) and is_at_least(
+            gathered, max(self.regathered * source, self.regathered_size)
+        )
 
-    def thrashes(self, rows: Dim, pitch: Dim, run: Dim) -> bool:
-        """Whether a column of `rows` runs, `pitch` apart, falls out of the cache. In bytes."""
-        if not _is_static(rows, pitch, run) or run >= self.cache_line:
+    def loops_over(self, rows: Dim, elements: Dim, pitch: int) -> bool:
+        """Whether to loop over `rows`, `pitch` bytes apart, to move `elements` in all."""
+        if not (is_at_least(rows, 2) and is_at_least(elements, self.looped_size)):
             return False
         alias = pitch & -pitch
-        return bool(alias >= self.aliased_pitch and rows * alias > self.cache_size)
+        thrashes = alias >= self.aliased_pitch and rows * alias > self.cache_size
+        return is_at_least(elements // rows, self.aliased_step if thrashes else self.looped_step)
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
@@ -112,6 +136,10 @@ class Costs:
         return self.fence if pays else None
 
 
+def is_at_least(size: Dim, least: float) -> bool:
+    return _is_static(size) and bool(size >= least)
+
+
 def _is_static(*sizes: Dim) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
@@ -123,19 +151,30 @@ PLAIN = Costs()
 CPU = Costs(
     interleave=12,
     uneven_interleave=6,
-    inverse_sums=3,
     whole_size=1 << 14 if _BARRIERS_HOLD else ALWAYS,
     words_sparsity=5,
-    inverse_gather=8,
+    inverse_gather=2.5,
+    inverse_sums=8,
     ranked_rows=16,
     gathered_span=4,
     fold_steps=True,
-    fold_step_gradients=True,
-    cache_size=256 * 1024,
+    folded_gradient_size=1 << 13 if _BARRIERS_HOLD else ALWAYS,
+    regathered=2 if _BARRIERS_HOLD else ALWAYS,
+    stencil_size=1 << 12,
     in_order=True,
     fence="barrier" if _BARRIERS_HOLD else "cond",
 )
+# Merging an axis, or looping over it, would gather an array that is sharded along it. Newer XLA
+# compiles a loop of small scatters into one kernel.
+ONE_CPU = replace(
+    CPU,
+    merged_points=1024,
+    looped_size=1 << 11,
+    looped_step=32 if _BARRIERS_HOLD else 128,
+    aliased_step=4 if _BARRIERS_HOLD else 32,
+    converted_step=128 if _BARRIERS_HOLD else 512,
+)
 
 
-def costs_for(backend: str) -> Costs:
-    return CPU if backend == "cpu" else PLAIN
+def costs_for(backend: str, devices: int) -> Costs:
+    return PLAIN if backend != "cpu" else CPU if devices > 1 else ONE_CPU

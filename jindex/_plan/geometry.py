@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jindex._normalise.expressions import Affine, Axis, along
+from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, reduced
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Dim, Shape
 from jindex._plan.ops import Address, Axes
@@ -69,6 +69,10 @@ class Geometry:
         shape = self.selection.shape
         return tuple(a for a in range(len(shape)) if shape[a] != 1 and a not in self.lines)
 
+    def divides(self, shape: Shape) -> bool:
+        """Whether each step divides its axis of x."""
+        return all(step == 1 or n % step == 0 for n, step in zip(shape, self.steps, strict=True))
+
     def size_of(self, axes: tuple[int, ...]) -> Dim:
         return math.prod(self.selection.shape[axis] for axis in axes)
 
@@ -109,6 +113,20 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
                 track = line
         tracks.append(track)
     return Geometry(selection, tuple(tracks))
+
+
+def folded_window(shape: Shape, geometry: Geometry) -> tuple[Shape, tuple[Affine, ...]]:
+    """The shape of x with each strided axis split in two, and where the window starts in that."""
+    steps = geometry.steps
+    rows = tuple(n if step == 1 else n // step for n, step in zip(shape, steps, strict=True))
+    starts = tuple(
+        part
+        for start, step in zip(geometry.starts, steps, strict=True)
+        for part in (
+            (reduced(Div, start, step), reduced(Mod, start, step)) if step > 1 else (start,)
+        )
+    )
+    return folded_shape(rows, steps, steps), starts
 
 
 def folded_shape(rows: Shape, steps: tuple[int, ...], columns: Shape | None = None) -> Shape:

@@ -34,6 +34,8 @@ class Address:
     windows: Axes  # for each axis of x
     axes: tuple[int, ...]  # of the data that is read or written
     shape: Shape
+    # Hand XLA the points as one leading axis. It would copy the data to get them so.
+    listed: bool = False
 
     @property
     def points(self) -> tuple[int, ...]:
@@ -49,6 +51,18 @@ class Address:
             for start, size, window in zip(self.starts, self.sizes, self.windows, strict=True)
         )
         return f"[{', '.join(entries)}] over ({','.join(map(axis_name, self.axes))})"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A loop over some result axes. Each step moves an address by `offset` along its first axis."""
+
+    offset: Affine
+    axes: tuple[int, ...]
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"+{self.offset} for each ({','.join(map(axis_name, self.axes))})"
 
 
 @dataclass(frozen=True)
@@ -114,6 +128,8 @@ class Gather(Op):
     at: Address
     unique: bool = False
     sorted: bool = False
+    # The tangent loops over this many leading axes, so that its transpose scatters row by row.
+    looped: int = 0
 
 
 class Select(Op):
@@ -167,12 +183,14 @@ class Scatter(Op):
     # The CPU writes in order, so there the last write wins by itself.
     in_order: bool = False
     fence: str | None = None
+    rows: Rows | None = None
 
 
 class Materialise(Op):
     """Compute an array once, where XLA would fuse it into each of its consumers."""
 
     fence: str
+    tangent_only: bool = False
 
 
 class Repeats(Op):
@@ -190,10 +208,12 @@ class Fold(Op):
 
 
 class SumDuplicates(Op):
-    """Give the last of each group of duplicates the group's sum."""
+    """Give the last of each group of duplicates the group's sum, in `dtype`."""
 
     duplicates: Duplicates
     axes: Axes
+    dtype: DType
+    looped: bool = False
 
 
 class InverseGather(Op):

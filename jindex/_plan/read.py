@@ -1,7 +1,6 @@
 """Plans for reads and for sums."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -11,9 +10,10 @@ from jax.dtypes import canonicalize_dtype
 from jindex._normalise.expressions import Affine, Axis, Length, along, of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
-from jindex._plan import ops
+from jindex._plan import flat, ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.geometry import Geometry, Track, folded_shape, survey
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import Geometry, Track, folded_shape, folded_window, survey
 from jindex._plan.spread import spread
 
 
@@ -89,33 +89,15 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
         return line.step == 1 or line.step <= b.costs.gathered_span
 
     geometry = survey(selection, is_worth_its_span)
-    if b.requires_grad:
-        geometry = for_scatter(b, x, geometry, is_worth_its_span)
+    points = tuple(sorted(geometry.moving))
+    size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
+    if b.costs.regathers(size, gathered):
+        x = b.emit(ops.Materialise, x, fence=b.costs.fence)
     # The transpose of a gather is a sum.
     sums = b.requires_grad and not selection.unique
     source = b.cast(x, accumulator(x.dtype) if sums else x.dtype)
-    data = b.cast(gather(b, source, geometry, tuple(sorted(geometry.moving))), x.dtype)
+    data = b.cast(gather(b, source, geometry, points), x.dtype)
     return b.arrange(data, axes, selection.shape)
-
-
-def for_scatter(
-    b: Builder, x: Wire, geometry: Geometry, allows: Callable[[int, Track], bool]
-) -> Geometry:
-    """The geometry in which a scatter goes through x row by row, if column by column is slow."""
-    if not thrashes(b, x, geometry):
-        return geometry
-    last = _last_indexed(geometry)
-    return survey(geometry.selection, lambda source, line: source >= last and allows(source, line))
-
-
-def thrashes(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    last, size = _last_indexed(geometry), x.dtype.itemsize
-    rows, run = math.prod(geometry.lengths[:last]), math.prod(geometry.lengths[last:])
-    return b.costs.thrashes(rows, math.prod(x.shape[last:]) * size, run * size)
-
-
-def _last_indexed(geometry: Geometry) -> int:
-    return max((source for source, start in enumerate(geometry.starts) if start.axes), default=0)
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -126,8 +108,12 @@ def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
-    if b.requires_grad and b.costs.folds_gradient(geometry.steps):
-        return _every_step(b, b.slice(x, geometry.starts, geometry.spans), geometry.steps)
+    if b.requires_grad and _folds_gradient(b, x, geometry):
+        rows, starts = folded_window(x.shape, geometry)
+        folded = b.reshape(x, rows)
+        folded = b.emit(ops.Materialise, folded, fence=b.costs.fence, tangent_only=True)
+        window = b.slice(folded, starts, folded_shape(geometry.lengths, geometry.steps))
+        return b.reshape(window, geometry.lengths)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
     # Where barriers do not hold, a loop's forward pass copies x to keep a fused read valid.
     fence = b.costs.fence_for(math.prod(x.shape), math.prod(window.shape))
@@ -136,16 +122,14 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     return window
 
 
-def _every_step(b: Builder, window: Wire, steps: tuple[int, ...]) -> Wire:
-    lengths = tuple(
-        n if s == 1 else (n - 1) // s + 1 for n, s in zip(window.shape, steps, strict=True)
+def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    size = math.prod(x.shape)
+    return (
+        is_at_least(size, b.costs.folded_gradient_size)
+        and geometry.steps[-1:] > (1,)
+        and geometry.divides(x.shape)
+        and b.costs.is_dense(b.costs.whole_pass, size, math.prod(geometry.spans))
     )
-    if not (b.requires_grad and b.costs.folds_gradient(steps)):
-        return b.slice(window, (Affine(),) * len(steps), lengths, steps)
-    padded = b.pad(window, tuple(n * step for n, step in zip(lengths, steps, strict=True)))
-    folded = b.reshape(padded, folded_shape(lengths, steps, steps))
-    firsts = b.slice(folded, (Affine(),) * len(folded.shape), folded_shape(lengths, steps))
-    return b.reshape(firsts, lengths)
 
 
 def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
@@ -153,16 +137,25 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
     selection, address = geometry.selection, geometry.address(points)
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
+    at, looped = address, 0
+    size, gathered = math.prod(x.shape), math.prod(address.shape)
+    if b.requires_grad and b.costs.is_dense(b.costs.whole_gradient, size, gathered):
+        shape, at, _ = flat.merged(b, x, address)
+        x = b.reshape(x, shape)
+        looped = flat.looped_axes(b, x, at)
     data = b.emit(
         ops.Gather,
         x,
-        at=address,
+        at=at,
+        looped=looped,
         unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
         shape=address.shape,
     ).along(address.axes)
     steps = {track.axis: track.step for track in geometry.tracks}
-    data = _every_step(b, data, tuple(steps.get(axis, 1) for axis in address.axes))
+    lengths = tuple(selection.shape[axis] for axis in address.axes)
+    every = tuple(steps.get(axis, 1) for axis in address.axes)
+    data = b.slice(data, (Affine(),) * len(lengths), lengths, every)
     return b.flip(data, geometry.backwards)
 
 

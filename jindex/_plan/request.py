@@ -36,6 +36,7 @@ class Request(NamedTuple):
     # Duplicates count once, as in NumPy's augmented assignment.
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
+    is_stencil: bool = False  # the value is computed from several windows of x
 
 
 def fitted(request: Request) -> Selection:
@@ -70,7 +71,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     elif op in READS:
         result = total(b, x, selection, value, fills, _lengths(request) if op == "mean" else None)
     else:
-        result = write(b, x, selection, op, value, request.once)
+        result = write(b, x, selection, op, value, request.once, request.is_stencil)
 
     sizes = [selection.largest, *selection.source_shape, *selection.shape]
     largest = max(size for size in sizes if isinstance(size, int))

@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 
 from jindex._normalise.selection import Selection
-from jindex._plan import ops
+from jindex._plan import flat, ops
 from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, Track, survey
 from jindex._plan.ops import SUMS
-from jindex._plan.read import for_scatter, gather, thrashes
+from jindex._plan.read import gather
 
 
 def write_points(
@@ -32,11 +33,10 @@ def write_points(
 
     geometry = survey(selection, is_window)
     duplicates = _duplicates(b, geometry)
-    if value is not None and (source := _inverted_axis(b, x, geometry, update)) is not None:
+    if value is not None and (source := _inverted_axis(b, x, geometry, update, value)) is not None:
         adds_up = update in SUMS and not (once or selection.unique)
         return _inverse_gather(b, x, geometry, source, update, value, duplicates, adds_up)
 
-    geometry = for_scatter(b, x, geometry, is_window)
     writer = _Writer(b, x, geometry, None if selection.unique else duplicates)
     if value is None:
         return writer.combine(update, once)
@@ -82,14 +82,20 @@ class _Writer:
         in_order = False
         if is_set and duplicates and b.costs.in_order and not b.requires_grad:
             in_order = not b.costs.is_dense(b.costs.settled_points, math.prod(duplicates.shape), 1)
+        x = into or self.x
+        shape, address, rows = self._flat(update, x, data)
+        if rows:
+            data = b.arrange(data, rows.axes + address.axes, rows.shape + address.shape)
         fence = None
         if is_set and b.requires_grad:
-            fence = b.costs.fence_for(math.prod(self.x.shape), math.prod(data.shape))
-        return b.emit(
+            fence = b.costs.fence_for(math.prod(x.shape), math.prod(data.shape))
+        written = b.emit(
             ops.Scatter,
-            into or self.x,
-            data,
-            at=self.address,
+            b.reshape(x, shape),
+            data if rows else b.cast(data, x.dtype),
+            at=address,
+            rows=rows,
+            fence=b.costs.fence if rows and is_set and b.requires_grad else fence,
             update=update,
             where=selection.conditions,
             unique=duplicates is None or (is_set and not in_order),
@@ -99,8 +105,17 @@ class _Writer:
             and (duplicates is None or not is_set),
             last=duplicates if is_set else None,
             in_order=in_order,
-            fence=fence,
         )
+        return b.reshape(written, x.shape)
+
+    def _flat(self, update: str, x: Wire, data: Wire) -> flat.Flat:
+        b, address, looped = self.b, self.address, None
+        if data.dtype != x.dtype and not self.geometry.selection.conditions:
+            looped = flat.by_points(b, x, address)
+        # The tangent of any other update needs whole arrays, in each step.
+        if update in ("set", *SUMS) or not b.requires_grad:
+            looped = looped or flat.by_rows(b, x, address)
+        return looped or flat.merged(b, x, address)
 
     def combine(self, update: str, once: bool, *value: Wire) -> Wire:
         """Read the old elements, update them, and write them back."""
@@ -129,18 +144,26 @@ class _Writer:
         """Sum duplicates in a wider type than x's, and round once."""
         b, x = self.b, self.x
         wide = accumulator(value.dtype)
-        data = self.laid_out(b.cast(value, wide))
+        data = self.laid_out(value)
         # The accumulator is as large as the value or as x, whichever is smaller.
         if not b.costs.is_dense(1, math.prod(data.shape), math.prod(x.shape)):
             return b.cast(self.scatter(update, data, into=b.cast(x, wide)), x.dtype)
-        sums = b.emit(ops.SumDuplicates, data, duplicates=self.duplicates, axes=data.axes)
-        return self.combine(update, True, sums)
+        return self.combine(update, True, _summed(b, data, self.duplicates))
 
     def _old(self) -> Wire:
         return gather(self.b, self.x, self.geometry, self.geometry.points)
 
 
-def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str) -> int | None:
+def _summed(b: Builder, data: Wire, duplicates: ops.Duplicates | None) -> Wire:
+    assert duplicates is not None
+    wide, run = accumulator(data.dtype), math.prod(data.shape) // math.prod(duplicates.shape)
+    looped = wide != data.dtype and is_at_least(run, b.costs.converted_step)
+    return b.emit(
+        ops.SumDuplicates, data, duplicates=duplicates, axes=data.axes, dtype=wide, looped=looped
+    )
+
+
+def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire) -> int | None:
     """The one indexed axis of x, if a write along it is cheaper as a gather."""
     indexed = [source for source, track in enumerate(geometry.tracks) if track.start.axes]
     if b.requires_grad or update not in ("set", *SUMS) or len(indexed) != 1:
@@ -148,17 +171,17 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str) -> int 
     (source,) = indexed
     if geometry.lengths != (*x.shape[:source], 1, *x.shape[source + 1 :]):
         return None
-    is_inner = math.prod(x.shape[:source]) != 1
-    points = geometry.size_of(geometry.points)
+    costs, length, points = b.costs, x.shape[source], geometry.size_of(geometry.points)
     if update == "set":
-        is_cheaper = is_inner and b.costs.is_dense(b.costs.inverse_gather, x.shape[source], points)
-    else:  # sums that must be kept apart from x anyway are best added in the pass that copies x
+        is_inner = math.prod(x.shape[:source]) != 1
+        is_short = costs.is_dense(costs.inverse_run, math.prod(x.shape[source + 1 :]), 1)
+        # Nothing is gathered from a scalar, which leaves a select.
+        bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
+        is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)
+    else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
-        bound = b.costs.inverse_gather if thrashes(b, x, geometry) else b.costs.inverse_sums
-        is_dense = b.costs.is_dense(bound, x.shape[source], points)
-        is_cheaper = (
-            (is_inner or is_apart) and is_dense and b.costs.is_dense(1, points, x.shape[source])
-        )
+        is_dense = costs.is_dense(costs.inverse_sums, length, points)
+        is_cheaper = is_apart and is_dense and costs.is_dense(1, points, length)
     return source if is_cheaper else None
 
 
@@ -177,7 +200,6 @@ def _inverse_gather(
     axes = (*geometry.lines[:source], *points.axes, *geometry.lines[source + 1 :])
     value = b.arrange(value, axes, (*before, *points.shape, *after))
     if adds_up:
-        value = b.cast(value, accumulator(value.dtype))
-        value = b.emit(ops.SumDuplicates, value, duplicates=points, axes=axes)
+        value = _summed(b, value, points)
     value = b.reshape(value, (*before, math.prod(points.shape), *after))
     return b.emit(ops.InverseGather, x, value, update=update, axis=source, points=points)

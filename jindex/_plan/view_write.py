@@ -2,10 +2,11 @@
 
 import math
 
-from jindex._normalise.expressions import Affine, Div, Mod, Within, along, reduced
+from jindex._normalise.expressions import Affine, Within, along
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.geometry import Geometry, folded_shape
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import Geometry, folded_shape, folded_window
 from jindex._plan.ops import SUMS
 from jindex._plan.read import window_of
 
@@ -17,8 +18,7 @@ def can_write_view(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    pairs = zip(x.shape, geometry.steps, strict=True)
-    return b.costs.fold_steps and all(step == 1 or length % step == 0 for length, step in pairs)
+    return b.costs.fold_steps and geometry.divides(x.shape)
 
 
 def _is_dense(b: Builder, geometry: Geometry) -> bool:
@@ -43,7 +43,9 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     return is_part and _covers_most(b, x, geometry) and math.prod(x.shape) >= b.costs.whole_size
 
 
-def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
+def write_view(
+    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, is_stencil: bool
+) -> Wire:
     where, interleaves = _conditions(geometry), _interleaves(b, x, geometry, update)
     is_scalar = value is not None and math.prod(value.shape) == 1
     inputs = []
@@ -62,6 +64,12 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
+        if (
+            is_stencil
+            and new.shape != x.shape
+            and is_at_least(math.prod(new.shape), b.costs.stencil_size)
+        ):
+            new = b.emit(ops.Materialise, new, fence=b.costs.fence)
         return _put(b, x, new, geometry.starts)
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")
@@ -101,17 +109,9 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
-    steps = geometry.steps
-    rows = tuple(n if step == 1 else n // step for n, step in zip(x.shape, steps, strict=True))
-    starts = tuple(
-        part
-        for start, step in zip(geometry.starts, steps, strict=True)
-        for part in (
-            (reduced(Div, start, step), reduced(Mod, start, step)) if step > 1 else (start,)
-        )
-    )
-    folded = b.reshape(x, folded_shape(rows, steps, steps))
-    written = _put(b, folded, b.reshape(new, folded_shape(geometry.lengths, steps)), starts)
+    shape, starts = folded_window(x.shape, geometry)
+    new = b.reshape(new, folded_shape(geometry.lengths, geometry.steps))
+    written = _put(b, b.reshape(x, shape), new, starts)
     return b.reshape(written, x.shape)
 
 

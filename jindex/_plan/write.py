@@ -14,7 +14,13 @@ from jindex._plan.view_write import can_write_view, write_view
 
 
 def write(
-    b: Builder, x: Wire, selection: Selection, update: str, value: Wire | None, once: bool
+    b: Builder,
+    x: Wire,
+    selection: Selection,
+    update: str,
+    value: Wire | None,
+    once: bool,
+    is_stencil: bool,
 ) -> Wire:
     """`value` is None for `apply`."""
     if 0 in selection.shape or 0 in x.shape:
@@ -27,7 +33,7 @@ def write(
     source = b.reshape(x, selection.source_shape)
     geometry = survey(selection)
     if can_write_view(b, source, geometry):
-        return b.reshape(write_view(b, source, geometry, update, value), x.shape)
+        return b.reshape(write_view(b, source, geometry, update, value, is_stencil), x.shape)
     return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
 
 

@@ -1,0 +1,102 @@
+"""Scatters and gathers through x with some of its axes merged, so that one number is the index.
+
+XLA reads an index of several numbers slowly. It also scatters one point at a time, so a write to
+columns goes down each of them, after transposing the value. A loop over rows does neither.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from jindex._normalise.expressions import Affine, along
+from jindex._parse.entries import INT32_MAX, Shape
+from jindex._plan.builder import Builder, Wire
+from jindex._plan.costs import is_at_least
+from jindex._plan.ops import Address, Rows
+
+
+class Flat(NamedTuple):
+    shape: Shape  # of x
+    address: Address
+    rows: Rows | None = None
+
+
+def merged(b: Builder, x: Wire, address: Address) -> Flat:
+    """Merge the last axes that an index picks single positions from."""
+    if not (_is_small(x) and is_at_least(math.prod(address.points_shape), b.costs.merged_points)):
+        return Flat(x.shape, address)
+    last = _last_indexed(address)
+    first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
+    return _merged(x.shape, address, first, last)
+
+
+def by_rows(b: Builder, x: Wire, address: Address) -> Flat | None:
+    """Loop over the windows in front of the last indexed axis, if there are any and it pays."""
+    last = _last_indexed(address)
+    outer = {axis: s for s, axis in enumerate(address.windows[:last]) if axis is not None}
+    if not _loops_over(b, x, address, list(outer.values())):
+        return None
+    steps = (along(axis) * math.prod(x.shape[s + 1 : last + 1]) for axis, s in outer.items())
+    rows = Rows(sum(steps, Affine()), tuple(outer), tuple(address.sizes[s] for s in outer.values()))
+    return _merged(x.shape, _without(address, rows.axes), 0, last)._replace(rows=rows)
+
+
+def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
+    """Loop over the points, if each is a long enough row of x to be converted on its own."""
+    are_rows = _last_indexed(address) == 0 and address.windows[0] is None
+    if not (are_rows and is_at_least(math.prod(address.sizes), b.costs.converted_step)):
+        return None
+    one = replace(_without(address, address.points), starts=(Affine(), *address.starts[1:]))
+    return Flat(x.shape, one, Rows(address.starts[0], address.points, address.points_shape))
+
+
+def looped_axes(b: Builder, x: Wire, address: Address) -> int:
+    """How many axes a gather is to loop over: those that lead x and the result, and are whole."""
+    whole = 0
+    for source in range(_last_indexed(address)):
+        if (
+            address.windows[source] != address.axes[source]
+            or address.sizes[source] != x.shape[source]
+        ):
+            break
+        whole += 1
+    fits = b.costs.is_dense(b.costs.longest_row, math.prod(x.shape[whole:]), 1)
+    return whole if fits and _loops_over(b, x, address, list(range(whole))) else 0
+
+
+def _loops_over(b: Builder, x: Wire, address: Address, sources: list[int]) -> bool:
+    if not (sources and _is_small(x)):
+        return False
+    pitch = math.prod(x.shape[sources[-1] + 1 :]) * x.dtype.itemsize
+    rows = math.prod(address.sizes[source] for source in sources)
+    return b.costs.loops_over(rows, math.prod(address.shape), pitch)
+
+
+def _without(address: Address, axes: tuple[int, ...]) -> Address:
+    kept = {a: n for a, n in zip(address.axes, address.shape, strict=True) if a not in axes}
+    return replace(address, axes=tuple(kept), shape=tuple(kept.values()))
+
+
+def _is_small(x: Wire) -> bool:
+    size = math.prod(x.shape)
+    return isinstance(size, int) and size <= INT32_MAX
+
+
+def _last_indexed(address: Address) -> int:
+    return max((source for source, start in enumerate(address.starts) if start.axes), default=0)
+
+
+def _merged(shape: Shape, address: Address, first: int, last: int) -> Flat:
+    start = Affine()
+    for source in range(first, last + 1):
+        start = start * shape[source] + address.starts[source]
+    return Flat(
+        (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]),
+        replace(
+            address,
+            starts=(*address.starts[:first], start, *address.starts[last + 1 :]),
+            sizes=address.sizes[:first] + address.sizes[last:],
+            windows=address.windows[:first] + address.windows[last:],
+            listed=address.axes[: len(address.points)] == address.points,
+        ),
+    )
