@@ -2,29 +2,39 @@
 
 from dataclasses import replace
 
-from jindex._plan.costs import ALWAYS, CPU, NEVER, ONE_CPU, PLAIN
+from jindex._plan.costs import ALWAYS, CPU, LOOPING, NEVER, PLAIN
 
 _SPARSE = replace(
     CPU,
     interleave=NEVER,
-    uneven_interleave=NEVER,
     inverse_gather=NEVER,
+    inverse_gradient=NEVER,
     inverse_sums=NEVER,
     regathered_size=0,
     ranked_rows=NEVER,
     gathered_span=NEVER,
 )
-_FENCED = replace(CPU, fenced_ratio=0, fenced_size=0, folded_gradient_size=0, whole_pass=ALWAYS)
-_MERGED = replace(_SPARSE, merged_points=0, whole_gradient=ALWAYS)
+_FENCED = replace(
+    CPU,
+    fenced_ratio=0,
+    fenced_size=0,
+    folded_gradient_size=0,
+    folded_gradient_row=0,
+    handover=NEVER,
+    whole_pass=ALWAYS,
+)
+_MERGED = replace(_SPARSE, handover=NEVER, merged_points=0, whole_gradient=ALWAYS)
 
 STRATEGIES = {
-    "cpu": ONE_CPU,
+    "cpu": LOOPING,
     "plain": PLAIN,
     "dense": replace(
         CPU,
         interleave=ALWAYS,
-        uneven_interleave=ALWAYS,
+        uneven_step=ALWAYS,
+        handover=NEVER,
         inverse_gather=ALWAYS,
+        inverse_gradient=ALWAYS,
         inverse_sums=ALWAYS,
         whole_pass=ALWAYS,
         whole_size=0,

@@ -34,7 +34,8 @@ class Task:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    return make_plan(request, costs_for(jax.default_backend(), jax.device_count()), requires_grad)
+    costs = costs_for(jax.default_backend(), jax.device_count(), request.may_loop)
+    return make_plan(request, costs, requires_grad)
 
 
 @functools.lru_cache(maxsize=4096)

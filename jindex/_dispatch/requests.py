@@ -15,7 +15,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.strided import parse_layout
-from jindex._parse.tracers import is_stencil
+from jindex._parse.tracers import is_mapped_or_forward, is_stencil
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -79,10 +79,11 @@ def make_request(
     exponents = None
     if op == "power" and dtype.kind == "i":
         exponents = parse_exponents(values[0], options, operands)
-    stencil = operands.staged and bool(value_shape) and is_stencil(values[0], x)
-    return Request(
-        x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents, stencil
-    )
+    request = Request(x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
+    if operands.eager:
+        return request
+    stencil = bool(value_shape) and is_stencil(values[0], x)
+    return request._replace(is_stencil=stencil, may_loop=not is_mapped_or_forward())
 
 
 def parse_chain(

@@ -13,9 +13,10 @@ from jindex._lower import fences
 from jindex._lower.addresses import Indexer
 from jindex._lower.duplicates import Points
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_steps
+from jindex._lower.rows import in_steps, take
 from jindex._lower.tangents import with_tangent
-from jindex._plan.ops import Gather, Rows, Scatter
+from jindex._lower.updates import combine
+from jindex._plan.ops import Gather, InverseGather, Rows, Scatter
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "set": lax.scatter,
@@ -83,8 +84,40 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
         route, indices = row_by_row, (indices, _offsets(op.rows, positions, indices.shape[-1]))
     if op.fence is None:
         return route(op.update, x, indices, value)
-    put, add = (functools.partial(route, update) for update in ("set", "add"))
-    return fences.overwrite(op.fence, put, add, x, indices, value)
+    write, add = (functools.partial(route, update) for update in ("set", "add"))
+    return fences.overwrite(op.fence, write, add, x, indices, value)
+
+
+def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) -> jax.Array:
+    writers, slots = Points(positions, op.points).table()
+
+    def is_written(writers: Any) -> jax.Array:
+        return lax.broadcast_in_dim(lax.ge(writers, positions.scalar(0)), op.shape, (op.axis,))
+
+    if op.update != "set":
+        return combine(op.update, None, is_written(writers), x, take(value, writers, op.axis))
+
+    def gathered(writers: Any, _: Any, x: Any, value: Any) -> jax.Array:
+        return lax.select(is_written(writers), take(value, writers, op.axis), x)
+
+    # The transpose of that gather would be a scatter. That of this scatter is a gather.
+    def scattered(writers: Any, slots: Any, x: Any, value: Any) -> jax.Array:
+        is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
+        slots = lax.select(is_last, slots, lax.full_like(slots, -1))
+        return _add_each(
+            lax.select(is_written(writers), lax.full_like(x, 0), x), slots, value, op.axis
+        )
+
+    route = with_tangent(gathered, scattered, fixed=2) if op.has_tangent else gathered
+    return route(writers, slots, x, value)
+
+
+def _add_each(x: Any, slots: Any, value: Any, axis: int) -> jax.Array:
+    """Add along `axis` by an index for each element. XLA lays whole columns out transposed."""
+    others = tuple(a for a in range(x.ndim) if a != axis)
+    numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), others, others)
+    indices = lax.broadcast_in_dim(slots, (*value.shape, 1), (axis,))
+    return lax.scatter_add(x, indices, value, numbers, unique_indices=True, mode="drop")
 
 
 def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:

@@ -13,9 +13,8 @@ from jax import lax
 from jindex._lower import fences
 from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points, fold
-from jindex._lower.indexed import gather, scatter
+from jindex._lower.indexed import gather, inverse_gather, scatter
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
@@ -206,12 +205,7 @@ def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
 
 @_rule
 def _inverse_gather(op: ops.InverseGather, context: Context, x: Any, value: Any) -> Any:
-    writers, _ = Points(context, op.points).table()
-    is_written = lax.broadcast_in_dim(lax.ge(writers, context.scalar(0)), op.shape, (op.axis,))
-    value = take(value, writers, op.axis)
-    if op.update == "set":
-        return lax.select(is_written, value, x)
-    return combine(op.update, None, is_written, x, value)
+    return inverse_gather(op, context, x, value)
 
 
 @_rule

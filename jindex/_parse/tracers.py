@@ -36,10 +36,20 @@ def is_eager() -> bool:
 
 def is_staging() -> bool:
     """Whether operations are being recorded for compilation, as under `jit` or in a loop body."""
-    trace = core.find_top_trace(())
-    while trace is not None and type(trace).__name__ != "DynamicJaxprTrace":
+    return "DynamicJaxprTrace" in _transforms()
+
+
+def is_mapped_or_forward() -> bool:
+    """Whether `vmap` or forward-mode differentiation is running."""
+    return not _transforms().isdisjoint({"BatchTrace", "JVPTrace"})
+
+
+def _transforms() -> set[str]:
+    trace, names = core.find_top_trace(()), set()
+    while trace is not None:
+        names.add(type(trace).__name__)
         trace = getattr(trace, "parent_trace", None)
-    return trace is not None
+    return names
 
 
 def counting_axis(tracer: Any) -> int | None:

@@ -22,13 +22,25 @@ class Costs:
 
     # Repeat and select are vectorised, where a scatter pays for each run of elements that it moves.
     interleave: float = 4
-    # The division in a repeat is vectorised only for a power of two.
-    uneven_interleave: float = 4
+    # That gain is smaller by these factors where the step could be folded, which needs no index
+    # either, and where the window has to be cut out of x and put back. It is as small for one long
+    # row, in which no position is worked out once for many.
+    foldable_handicap: float = 3
+    window_handicap: float = 6
+    # The division in a repeat is vectorised only for a power of two. Another step needs a buffer
+    # that many times as large as the value.
+    uneven_step: float = 3
+    # JAX hands a program that does any real arithmetic to another thread, and waking that takes as
+    # long as a scatter of this many elements. A smaller `set` keeps to moving data.
+    handover: float = NEVER
     # One pass over all of x, where the alternative is a copy of x and a pass over the window.
     whole_pass: float = 1.6
     whole_size: float = ALWAYS  # a small window is not worth the larger kernel
     # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
+    inverse_gradient: float = (
+        NEVER  # its gradient is a select, where a scatter's is another scatter
+    )
     inverse_run: int = 16  # a scatter of runs this long is as good
     # Half-precision sums are kept apart anyway, so they are added in the pass that copies x.
     inverse_sums: float = NEVER
@@ -46,6 +58,7 @@ class Costs:
     # The transpose of a strided slice is interior padding, which divides for every element. With
     # the step as an axis of its own it is a plain loop.
     folded_gradient_size: float = ALWAYS
+    folded_gradient_row: float = 16  # steps in a row: the loop over them must fill a vector
     # Merging axes of x saves a number in each index; see `flat.py`. Below this many points that is
     # less than a reshape can cost, by hiding from XLA that an update may be in place.
     merged_points: float = ALWAYS
@@ -95,10 +108,10 @@ class Costs:
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)
 
-    def interleaves(self, step: int, inner_step: int, run: Dim) -> bool:
-        """Whether to pass over `step` runs of `run` elements for each one that is written."""
-        bound = self.interleave if inner_step.bit_count() == 1 else self.uneven_interleave
-        return self.is_dense(bound, step * run, 1)
+    def for_set(self, elements: Dim) -> "Costs":
+        if not _is_static(elements) or elements >= self.handover:
+            return self
+        return replace(self, interleave=NEVER, inverse_gather=NEVER, looped_step=ALWAYS)
 
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
@@ -150,10 +163,11 @@ _BARRIERS_HOLD = jax.__version_info__ >= (0, 12, 2)
 PLAIN = Costs()
 CPU = Costs(
     interleave=12,
-    uneven_interleave=6,
+    handover=100_000,
     whole_size=1 << 14 if _BARRIERS_HOLD else ALWAYS,
     words_sparsity=5,
-    inverse_gather=2.5,
+    inverse_gather=4,
+    inverse_gradient=8,
     inverse_sums=8,
     ranked_rows=16,
     gathered_span=4,
@@ -164,11 +178,12 @@ CPU = Costs(
     in_order=True,
     fence="barrier" if _BARRIERS_HOLD else "cond",
 )
-# Merging an axis, or looping over it, would gather an array that is sharded along it. Newer XLA
-# compiles a loop of small scatters into one kernel.
-ONE_CPU = replace(
-    CPU,
-    merged_points=1024,
+# Merging an axis, or looping over it, would gather an array that is sharded along it.
+ONE_CPU = replace(CPU, merged_points=1024)
+# Newer XLA compiles a loop of small scatters into one kernel, which makes a step far cheaper.
+LOOPING = replace(
+    ONE_CPU,
+    inverse_gather=2.5,
     looped_size=1 << 11,
     looped_step=32 if _BARRIERS_HOLD else 128,
     aliased_step=4 if _BARRIERS_HOLD else 32,
@@ -176,5 +191,7 @@ ONE_CPU = replace(
 )
 
 
-def costs_for(backend: str, devices: int) -> Costs:
-    return PLAIN if backend != "cpu" else CPU if devices > 1 else ONE_CPU
+def costs_for(backend: str, devices: int, may_loop: bool) -> Costs:
+    if backend != "cpu":
+        return PLAIN
+    return CPU if devices > 1 else LOOPING if may_loop else ONE_CPU

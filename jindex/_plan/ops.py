@@ -222,6 +222,7 @@ class InverseGather(Op):
     update: str
     axis: int
     points: Duplicates
+    has_tangent: bool = False
 
 
 class Total(Op):

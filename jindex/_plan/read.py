@@ -127,6 +127,7 @@ def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return (
         is_at_least(size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
+        and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
         and geometry.divides(x.shape)
         and b.costs.is_dense(b.costs.whole_pass, size, math.prod(geometry.spans))
     )

@@ -37,6 +37,8 @@ class Request(NamedTuple):
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     is_stencil: bool = False  # the value is computed from several windows of x
+    # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
+    may_loop: bool = True
 
 
 def fitted(request: Request) -> Selection:
@@ -51,8 +53,11 @@ def fitted(request: Request) -> Selection:
 
 def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     selection, op = fitted(request), request.op
-    b = Builder(costs, requires_grad and jnp.issubdtype(request.dtype, jnp.inexact))
     requirements = selection.requirements + _exponent_requirements(request.exponents)
+    has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
+    if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
+        costs = costs.for_set(selection.size)
+    b = Builder(costs, has_tangent)
     if requirements:
         b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))
 

@@ -166,7 +166,7 @@ def _summed(b: Builder, data: Wire, duplicates: ops.Duplicates | None) -> Wire:
 def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire) -> int | None:
     """The one indexed axis of x, if a write along it is cheaper as a gather."""
     indexed = [source for source, track in enumerate(geometry.tracks) if track.start.axes]
-    if b.requires_grad or update not in ("set", *SUMS) or len(indexed) != 1:
+    if len(indexed) != 1 or not (update == "set" or (update in SUMS and not b.requires_grad)):
         return None
     (source,) = indexed
     if geometry.lengths != (*x.shape[:source], 1, *x.shape[source + 1 :]):
@@ -177,6 +177,8 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
         is_short = costs.is_dense(costs.inverse_run, math.prod(x.shape[source + 1 :]), 1)
         # Nothing is gathered from a scalar, which leaves a select.
         bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
+        if b.requires_grad:
+            bound = costs.inverse_gradient
         is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)
     else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
@@ -202,4 +204,12 @@ def _inverse_gather(
     if adds_up:
         value = _summed(b, value, points)
     value = b.reshape(value, (*before, math.prod(points.shape), *after))
-    return b.emit(ops.InverseGather, x, value, update=update, axis=source, points=points)
+    return b.emit(
+        ops.InverseGather,
+        x,
+        value,
+        update=update,
+        axis=source,
+        points=points,
+        has_tangent=b.requires_grad,
+    )

@@ -11,20 +11,30 @@ from jindex._plan.ops import SUMS
 from jindex._plan.read import window_of
 
 
-def can_write_view(b: Builder, x: Wire, geometry: Geometry) -> bool:
+def can_write_view(b: Builder, x: Wire, geometry: Geometry, value: Wire | None) -> bool:
     if geometry.points:
         return False
-    return not geometry.is_strided or _folds(b, x, geometry) or _is_dense(b, geometry)
+    return not geometry.is_strided or _folds(b, x, geometry) or _is_dense(b, x, geometry, value)
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return b.costs.fold_steps and geometry.divides(x.shape)
 
 
-def _is_dense(b: Builder, geometry: Geometry) -> bool:
-    last = max(axis for axis, step in enumerate(geometry.steps) if step > 1)
-    run = math.prod(geometry.lengths[last + 1 :])
-    return b.costs.interleaves(math.prod(geometry.steps), geometry.steps[last], run)
+def _is_dense(b: Builder, x: Wire, geometry: Geometry, value: Wire | None) -> bool:
+    costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
+    passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
+    folds, is_one_row = _folds(b, x, geometry), math.prod(geometry.lengths[:last]) == 1
+    bound = costs.interleave / (costs.foldable_handicap if folds else 1)
+    if is_one_row or not _covers_most(b, x, geometry):
+        bound /= costs.window_handicap
+    is_uneven = geometry.steps[last].bit_count() > 1
+    needs_buffer = is_uneven and not _is_scalar(value) and geometry.steps[last] > costs.uneven_step
+    return costs.is_dense(bound, passed, 1) and not needs_buffer
+
+
+def _is_scalar(value: Wire | None) -> bool:
+    return value is not None and math.prod(value.shape) == 1
 
 
 def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
@@ -32,12 +42,10 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return is_most and not any(start.terms for start in geometry.starts)
 
 
-def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
-        return _is_dense(b, geometry) and (
-            _covers_most(b, x, geometry) or not _folds(b, x, geometry)
-        )
+        return _is_dense(b, x, geometry, value)
     # A plain copy into a window is as fast as memory. One that reads the window first is not.
     is_part = update in SUMS and geometry.lengths != x.shape and not geometry.backwards
     return is_part and _covers_most(b, x, geometry) and math.prod(x.shape) >= b.costs.whole_size
@@ -46,8 +54,8 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
 def write_view(
     b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, is_stencil: bool
 ) -> Wire:
-    where, interleaves = _conditions(geometry), _interleaves(b, x, geometry, update)
-    is_scalar = value is not None and math.prod(value.shape) == 1
+    where, interleaves = _conditions(geometry), _interleaves(b, x, geometry, update, value)
+    is_scalar = _is_scalar(value)
     inputs = []
     if value is not None:
         value = b.flip(value, geometry.backwards)
@@ -112,7 +120,10 @@ def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
     shape, starts = folded_window(x.shape, geometry)
     new = b.reshape(new, folded_shape(geometry.lengths, geometry.steps))
     written = _put(b, b.reshape(x, shape), new, starts)
-    return b.reshape(written, x.shape)
+    written = b.reshape(written, x.shape)
+    if b.costs.fence == "barrier":  # XLA copies x between two writes that it fuses a reshape into
+        written = b.emit(ops.Materialise, written, fence="barrier")
+    return written
 
 
 def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
