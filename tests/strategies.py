@@ -7,6 +7,7 @@ from jindex._plan.costs import ALWAYS, CPU, LOOPING, NEVER, PLAIN
 _SPARSE = replace(
     CPU,
     interleave=NEVER,
+    grid_interleave=NEVER,
     inverse_gather=NEVER,
     inverse_gradient=NEVER,
     inverse_sums=NEVER,
@@ -31,6 +32,7 @@ STRATEGIES = {
     "dense": replace(
         CPU,
         interleave=ALWAYS,
+        grid_interleave=ALWAYS,
         uneven_step=ALWAYS,
         handover=NEVER,
         inverse_gather=ALWAYS,

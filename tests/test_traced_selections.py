@@ -57,7 +57,7 @@ def test_reads_pad_up_to_size(links, rng):
     assert_same(written, oracle.update(x, padded, "set", value))
 
 
-@pytest.mark.parametrize("strategy", ["cpu", "plain", "dense", "by_row"])
+@pytest.mark.parametrize("strategy", ["cpu", "plain", "dense", "merged", "looped"])
 @pytest.mark.parametrize("links", [1, 2])
 @randomised
 def test_updates_need_no_size(links, strategy, rng):

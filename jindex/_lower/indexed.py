@@ -77,6 +77,8 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
             moved = lax.add(within_row, lax.broadcast_to_rank(offset, within_row.ndim))
             return at_once(update, x, moved, row)
 
+        if value.size == math.prod(shape):  # every step writes the same
+            return in_steps(functools.partial(step, row=value), x, offsets)
         return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *shape)))
 
     route, indices = at_once, _indices(op, positions, indexer)

@@ -18,7 +18,7 @@ INT32_MAX = 2**31 - 1
 
 
 class Trust(enum.IntEnum):
-    """How much the host has established about an operand's values."""
+    """How much is known, or proved, about an operand's values."""
 
     UNSEEN = 0
     CHECKED = 1  # in range, but may count from the end

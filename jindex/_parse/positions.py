@@ -17,6 +17,7 @@ from jindex._parse.entries import (
     Shape,
     Trust,
 )
+from jindex._parse.intervals import proved_range
 from jindex._parse.items import TRACED, canonical_item, map_nested
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
@@ -118,13 +119,22 @@ def empty_axis_error(axis: int) -> IndexError:
     )
 
 
-def unseen_operand(index: Any, length: Dim, options: Options, operands: Operands) -> Operand:
-    """An index whose range only the running program can judge."""
+def unseen_operand(
+    index: Any, length: Dim, options: Options, operands: Operands, reach: int = 0
+) -> Operand:
+    """An index whose values the host cannot see. A window from it ends `reach` further on."""
     if isinstance(index, list):
         index = map_nested(lambda leaf: _widest(canonical_item(leaf), length, options), index)
     elif isinstance(index, int | np.ndarray):
         index = _widest(index, length, options)
-    return operands.add(index)
+    trust = Trust.UNSEEN
+    if type(length) is int:
+        low, high = proved_range(index)
+        if low + min(reach, 0) >= 0 and high + max(reach, 0) < length:
+            trust = Trust.INSIDE
+        elif options.wrap_negative and not reach and -length <= low and high < length:
+            trust = Trust.CHECKED
+    return operands.add(index, trust)
 
 
 def _widest(index: Any, length: Dim, options: Options) -> Any:

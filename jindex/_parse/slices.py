@@ -108,10 +108,10 @@ def parse_window(
             isinstance(start, list) or is_int(start) or hasattr(start, "dtype")
         ):
             raise IndexError(f"jindex: the window on axis {axis} needs an integer start.")
-    if isinstance(start, (*TRACED, list)) or type(length) is not int:
-        return Positions(unseen_operand(start, length, options, operands), size, step)
-
     reach = (size - 1) * step if size else 0
+    if isinstance(start, (*TRACED, list)) or type(length) is not int:
+        return Positions(unseen_operand(start, length, options, operands, reach), size, step)
+
     lowest, highest = -min(reach, 0), length - 1 - max(reach, 0)
     # Without jit, only "raise" gives every start the same program as a slice.
     may_be_slice = operands.staged or options.rule in ("raise", "promise")

@@ -4,8 +4,9 @@ Every answer has a safe "don't know": if JAX changes its tracers, jindex proves 
 `size`, but it stays right.
 """
 
+import os
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,6 +28,10 @@ _REPEATABLE = _REARRANGING | frozenset(
     | {"slice", "sub"}
 )
 _REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
+
+# Calls into JAX's own functions that say more by their names than by their bodies.
+_TELLING_CALLS = frozenset({"_randint", "remainder"})
+_JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
 
 
 def is_eager() -> bool:
@@ -79,6 +84,71 @@ def is_stencil(value: Any, x: Any) -> bool:
             reads += any(source is x for source in eqn.in_tracers)
             pending += eqn.in_tracers
     return reads > 1
+
+
+class Value(NamedTuple):
+    """A staged array: a tracer, or a variable inside a `jit` call that was staged."""
+
+    item: Any
+    call: "_Call | None" = None
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.item), self.call
+
+    @property
+    def shape(self) -> Any:
+        return self.item.aval.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.item.aval.dtype
+
+
+class Origin(NamedTuple):
+    """The operation that gave a value, as its result number `output`."""
+
+    name: str
+    params: dict[str, Any]
+    inputs: list[Value]
+    output: int
+
+
+class _Call:
+    def __init__(self, jaxpr: Any, inputs: list[Value]) -> None:
+        self.arguments = dict(zip(jaxpr.invars, inputs, strict=True))
+        self.equations = {variable: eqn for eqn in jaxpr.eqns for variable in eqn.outvars}
+
+
+def staged_value(tracer: Any) -> Value | None:
+    """Under `vmap`, the value holds every lane."""
+    tracer, _ = _unwrapped(tracer)
+    return Value(tracer) if hasattr(tracer, "parent") else None
+
+
+def origin_of(value: Value) -> Any:
+    """An `Origin`, the contents of a constant, or None."""
+    item, call = value
+    variable = item if call else item.val
+    if isinstance(variable, core.Literal):
+        return np.asarray(variable.val)
+    if call and variable in call.arguments:
+        return origin_of(call.arguments[variable])
+    eqn = call.equations.get(variable) if call else item.parent
+    if eqn is None:
+        constant = None if call else item.get_const()
+        if isinstance(constant, jax.core.Tracer):
+            return (outer := staged_value(constant)) and origin_of(outer)
+        return constant
+    inputs = [Value(source, call) for source in (eqn.invars if call else eqn.in_tracers)]
+    name, output = eqn.primitive.name, eqn.outvars.index(variable)
+    if name != "jit":
+        return Origin(name, eqn.params, inputs, output)
+    name, jaxpr = eqn.params["name"], eqn.params["jaxpr"].jaxpr
+    source_file = jaxpr.debug_info.func_filename or ""
+    if name in _TELLING_CALLS and source_file.startswith(_JAX_FOLDER):
+        return Origin(name, {}, inputs, output)
+    return origin_of(Value(jaxpr.outvars[output], _Call(jaxpr, inputs)))
 
 
 def proved_distance(start: Any, stop: Any) -> int | None:

@@ -22,6 +22,9 @@ class Costs:
 
     # Repeat and select are vectorised, where a scatter pays for each run of elements that it moves.
     interleave: float = 4
+    grid_interleave: float = (
+        4  # with steps on several axes, a scatter has an index for each element
+    )
     # That gain is smaller by these factors where the step could be folded, which needs no index
     # either, and where the window has to be cut out of x and put back. It is as small for one long
     # row, in which no position is worked out once for many.
@@ -111,7 +114,7 @@ class Costs:
     def for_set(self, elements: Dim) -> "Costs":
         if not _is_static(elements) or elements >= self.handover:
             return self
-        return replace(self, interleave=NEVER, inverse_gather=NEVER, looped_step=ALWAYS)
+        return replace(self, interleave=NEVER, inverse_gather=NEVER)
 
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
@@ -123,7 +126,7 @@ class Costs:
             gathered, max(self.regathered * source, self.regathered_size)
         )
 
-    def loops_over(self, rows: Dim, elements: Dim, pitch: int) -> bool:
+    def loops_over(self, rows: Dim, elements: Dim, pitch: int = 1) -> bool:
         """Whether to loop over `rows`, `pitch` bytes apart, to move `elements` in all."""
         if not (is_at_least(rows, 2) and is_at_least(elements, self.looped_size)):
             return False
@@ -163,6 +166,7 @@ _BARRIERS_HOLD = jax.__version_info__ >= (0, 12, 2)
 PLAIN = Costs()
 CPU = Costs(
     interleave=12,
+    grid_interleave=12,
     handover=100_000,
     whole_size=1 << 14 if _BARRIERS_HOLD else ALWAYS,
     words_sparsity=5,

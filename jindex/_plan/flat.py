@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jindex._normalise.expressions import Affine, along
-from jindex._parse.entries import INT32_MAX, Shape
+from jindex._parse.entries import INT32_MAX, Dim, Shape
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.ops import Address, Rows
@@ -30,15 +30,27 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
     return _merged(x.shape, address, first, last)
 
 
-def by_rows(b: Builder, x: Wire, address: Address) -> Flat | None:
-    """Loop over the windows in front of the last indexed axis, if there are any and it pays."""
-    last = _last_indexed(address)
-    outer = {axis: s for s, axis in enumerate(address.windows[:last]) if axis is not None}
-    if not _loops_over(b, x, address, list(outer.values())):
+def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | None:
+    """Loop over the windows in front of the last indexed axis, if there are any and it pays.
+
+    If no point is to be skipped, an indexed axis that moves on its own is as good as a window.
+    """
+    last, starts, moves = _last_indexed(address), list(address.starts), {}
+    for source, (window, start) in enumerate(zip(address.windows[:last], starts, strict=False)):
+        is_alone = sum(bool(start.axes & other.axes) for other in address.starts) == 1
+        if window is not None:
+            moves[source] = along(window)
+        elif is_settled and is_alone and len(start.axes) == 1:
+            moves[source], starts[source] = start, Affine()
+    axes = tuple(axis for move in moves.values() for axis in move.axes)
+    shape = tuple(address.shape[address.axes.index(axis)] for axis in axes)
+    if not (moves and _loops_over(b, x, address, math.prod(shape), max(moves))):
         return None
-    steps = (along(axis) * math.prod(x.shape[s + 1 : last + 1]) for axis, s in outer.items())
-    rows = Rows(sum(steps, Affine()), tuple(outer), tuple(address.sizes[s] for s in outer.values()))
-    return _merged(x.shape, _without(address, rows.axes), 0, last)._replace(rows=rows)
+    steps = (move * math.prod(x.shape[source + 1 : last + 1]) for source, move in moves.items())
+    in_a_row = replace(_without(address, axes), starts=tuple(starts))
+    return _merged(x.shape, in_a_row, 0, last)._replace(
+        rows=Rows(sum(steps, Affine()), axes, shape)
+    )
 
 
 def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
@@ -61,15 +73,14 @@ def looped_axes(b: Builder, x: Wire, address: Address) -> int:
             break
         whole += 1
     fits = b.costs.is_dense(b.costs.longest_row, math.prod(x.shape[whole:]), 1)
-    return whole if fits and _loops_over(b, x, address, list(range(whole))) else 0
+    return (
+        whole if fits and _loops_over(b, x, address, math.prod(x.shape[:whole]), whole - 1) else 0
+    )
 
 
-def _loops_over(b: Builder, x: Wire, address: Address, sources: list[int]) -> bool:
-    if not (sources and _is_small(x)):
-        return False
-    pitch = math.prod(x.shape[sources[-1] + 1 :]) * x.dtype.itemsize
-    rows = math.prod(address.sizes[source] for source in sources)
-    return b.costs.loops_over(rows, math.prod(address.shape), pitch)
+def _loops_over(b: Builder, x: Wire, address: Address, rows: Dim, innermost: int) -> bool:
+    pitch = math.prod(x.shape[innermost + 1 :]) * x.dtype.itemsize
+    return _is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch)
 
 
 def _without(address: Address, axes: tuple[int, ...]) -> Address:

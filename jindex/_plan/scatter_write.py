@@ -41,14 +41,14 @@ def write_points(
     if value is None:
         return writer.combine(update, once)
     if update == "set":
-        return writer.scatter("set", writer.laid_out(value))
+        return writer.scatter("set", value)
     is_direct = value.dtype == x.dtype and (selection.unique or not once)
     if update in SUMS and not (once or selection.unique) and not is_sum:
         return writer.accumulate(update, value)
     # JAX cannot differentiate a product with duplicates, nor one with zeros to every order.
     has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
     if is_direct and has_scatter:
-        return writer.scatter(update, writer.laid_out(value))
+        return writer.scatter(update, value)
     return writer.combine(update, once, writer.laid_out(value))
 
 
@@ -85,14 +85,19 @@ class _Writer:
         x = into or self.x
         shape, address, rows = self._flat(update, x, data)
         if rows:
-            data = b.arrange(data, rows.axes + address.axes, rows.shape + address.shape)
+            varying = {a for a, n in zip(data.axes, data.shape, strict=True) if n != 1}
+            is_same = varying.isdisjoint(rows.axes) and not b.requires_grad
+            steps = (1,) * len(rows.shape) if is_same else rows.shape
+            data = b.arrange(data, rows.axes + address.axes, steps + address.shape)
+        else:
+            data = self.laid_out(b.cast(data, x.dtype))
         fence = None
         if is_set and b.requires_grad:
             fence = b.costs.fence_for(math.prod(x.shape), math.prod(data.shape))
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
-            data if rows else b.cast(data, x.dtype),
+            data,
             at=address,
             rows=rows,
             fence=b.costs.fence if rows and is_set and b.requires_grad else fence,
@@ -110,11 +115,14 @@ class _Writer:
 
     def _flat(self, update: str, x: Wire, data: Wire) -> flat.Flat:
         b, address, looped = self.b, self.address, None
-        if data.dtype != x.dtype and not self.geometry.selection.conditions:
+        is_settled = not (
+            self.geometry.selection.conditions or (update == "set" and self.duplicates)
+        )
+        if data.dtype != x.dtype and is_settled:
             looped = flat.by_points(b, x, address)
         # The tangent of any other update needs whole arrays, in each step.
         if update in ("set", *SUMS) or not b.requires_grad:
-            looped = looped or flat.by_rows(b, x, address)
+            looped = looped or flat.by_rows(b, x, address, is_settled)
         return looped or flat.merged(b, x, address)
 
     def combine(self, update: str, once: bool, *value: Wire) -> Wire:
@@ -144,11 +152,10 @@ class _Writer:
         """Sum duplicates in a wider type than x's, and round once."""
         b, x = self.b, self.x
         wide = accumulator(value.dtype)
-        data = self.laid_out(value)
         # The accumulator is as large as the value or as x, whichever is smaller.
-        if not b.costs.is_dense(1, math.prod(data.shape), math.prod(x.shape)):
-            return b.cast(self.scatter(update, data, into=b.cast(x, wide)), x.dtype)
-        return self.combine(update, True, _summed(b, data, self.duplicates))
+        if not b.costs.is_dense(1, math.prod(self.address.shape), math.prod(x.shape)):
+            return b.cast(self.scatter(update, value, into=b.cast(x, wide)), x.dtype)
+        return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
 
     def _old(self) -> Wire:
         return gather(self.b, self.x, self.geometry, self.geometry.points)

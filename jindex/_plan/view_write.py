@@ -24,9 +24,12 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, value: Wire | None) -> bool:
     costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
-    folds, is_one_row = _folds(b, x, geometry), math.prod(geometry.lengths[:last]) == 1
+    folds, rows = _folds(b, x, geometry), math.prod(geometry.lengths[:last])
+    is_grid = sum(track.step > 1 or track.backwards for track in geometry.tracks) > 1
+    if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths))):
+        return costs.is_dense(costs.grid_interleave, passed, 1)
     bound = costs.interleave / (costs.foldable_handicap if folds else 1)
-    if is_one_row or not _covers_most(b, x, geometry):
+    if rows == 1 or not _covers_most(b, x, geometry):
         bound /= costs.window_handicap
     is_uneven = geometry.steps[last].bit_count() > 1
     needs_buffer = is_uneven and not _is_scalar(value) and geometry.steps[last] > costs.uneven_step
