@@ -8,7 +8,16 @@ import pytest
 import jindex as jx
 from tests import oracle
 from tests.strategies import STRATEGIES
-from tests.support import equations, forced, op_names, primitives, randomised, select, split
+from tests.support import (
+    assert_same,
+    equations,
+    forced,
+    op_names,
+    primitives,
+    randomised,
+    select,
+    split,
+)
 from tests.test_against_numpy import MODES, UPDATES, random_chain
 from tests.test_traced_selections import traced_case
 
@@ -160,6 +169,31 @@ def test_half_precision_sums_accumulate_in_f32(dtype, rows):
             assert result[:2].tolist() == [[4096, 4096], [0, 0]]
     through_broadcast = jax.grad(lambda v: jx.setitem(jnp.zeros(4096, dtype), ..., v)[:].sum())
     assert through_broadcast(dtype(1)) == 4096
+
+
+@pytest.mark.parametrize("strategy", ["cpu", "looped"])
+@randomised
+def test_half_precision_derivatives_equal_those_in_f32(strategy, rng):
+    shape, mode, ids = rng.shape(empty=0.01)[:4], rng.pick(*MODES), None
+    while ids is None:
+        chain, ids = random_chain(rng, shape, mode, True)
+    leaves, rebuild = split(chain)
+    arrays = rng.array(shape, np.float32), rng.array(rng.value_shape(ids.shape), np.float32)
+
+    def function(leaves, x, value):
+        selected = select(x, rebuild(leaves))
+        return selected.get(mode=mode, fill_value=0), selected.add(value, mode=mode)
+
+    @jax.jit
+    def derivatives(leaves, *arrays):
+        results, pullback = jax.vjp(lambda *a: function(leaves, *a), *arrays)
+        forward = jax.jvp(lambda *a: function(leaves, *a), arrays, arrays)[1]
+        return results, forward, pullback(jax.tree.map(jnp.ones_like, results))
+
+    with forced(STRATEGIES[strategy]):
+        halves = derivatives(leaves, *(a.astype(np.float16) for a in arrays))
+        wide = derivatives(leaves, *arrays)
+    jax.tree.map(lambda a, b: assert_same(a, b.astype(np.float16)), halves, wide)
 
 
 def write(x, value, i):

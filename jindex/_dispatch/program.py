@@ -184,7 +184,8 @@ def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:
             x, value = (perturbed.get(place, primals[place]) for place in range(2))
             return run(task.functional, Context(task.functional, primals[2]), x, value)
 
-        return jax.jvp(functional, ({place: primals[place] for place in moving},), (moving,))
+        result, tangent = jax.jvp(functional, ({at: primals[at] for at in moving},), (moving,))
+        return switch(*primals) if task.functional.is_for_tangents else result, tangent
 
     plain.__name__ = "view_copy" if task.plain.is_view and task.op not in READS else task.op
     switch = jax.custom_jvp(plain)

@@ -15,6 +15,7 @@ from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points, fold
 from jindex._lower.indexed import gather, inverse_gather, scatter
 from jindex._lower.positions import Frame, Positions, spread_to
+from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
@@ -201,6 +202,12 @@ def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
     points = Points(context, op.duplicates)
     sums = functools.partial(points.sums, dtype=op.dtype, looped=op.looped)
     return points.by_point(sums, op.axes, value)
+
+
+@_rule
+def _take_last(op: ops.TakeLast, context: Context, value: Any) -> Any:
+    points = Points(context, op.duplicates)
+    return points.by_point(lambda rows: take(rows, points.last()), op.axes, value)
 
 
 @_rule

@@ -29,6 +29,7 @@ class Builder:
     def __init__(self, costs: Costs, requires_grad: bool) -> None:
         self.costs = costs
         self.requires_grad = requires_grad
+        self.is_for_tangents = False
         self.ops: list[ops.Op] = []
 
     def emit(

@@ -47,6 +47,9 @@ class Costs:
     inverse_run: int = 16  # a scatter of runs this long is as good
     # Half-precision sums are kept apart anyway, so they are added in the pass that copies x.
     inverse_sums: float = NEVER
+    # The gradient of a half-precision read is summed in a float32 copy of x, unless the read takes
+    # at most this part of x. Then it is summed apart, and scattered.
+    own_accumulator: float = 0.15
     # Ranking a mask is one vectorised pass; listing its positions is a scatter over all of it.
     ranked_rows: float = NEVER
     # A strided gather costs an index per element, so a short step is cheaper to read and skip.

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, reduced
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Dim, Shape
-from jindex._plan.ops import Address, Axes
+from jindex._plan.costs import Costs
+from jindex._plan.ops import Address, Axes, Duplicates
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,18 @@ class Geometry:
         axes = tuple(next(windows) if a in spans else a for a in sorted([*points, *spans]))
         shape = tuple(spans.get(axis, self.selection.shape[axis]) for axis in axes)
         return Address(self.starts, self.spans, self.lines, axes, shape)
+
+    def duplicates(self, points: tuple[int, ...], costs: Costs) -> Duplicates:
+        sources = [source for source, start in enumerate(self.starts) if start.axes]
+        lengths = tuple(self.selection.source_shape[source] for source in sources)
+        return Duplicates(
+            keys=tuple(self.starts[source] for source in sources),
+            lengths=lengths,
+            axes=points,
+            shape=tuple(self.selection.shape[axis] for axis in points),
+            where=self.selection.conditions,
+            method=costs.duplicate_method(self.size_of(points), math.prod(lengths)),
+        )
 
 
 def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = None) -> Geometry:

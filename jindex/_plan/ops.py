@@ -216,6 +216,13 @@ class SumDuplicates(Op):
     looped: bool = False
 
 
+class TakeLast(Op):
+    """Give each point the row of the last of its duplicates. The transpose sums them there."""
+
+    duplicates: Duplicates
+    axes: Axes
+
+
 class InverseGather(Op):
     """Write along one axis by looking up, for each of its positions, the point that lands there."""
 

@@ -28,6 +28,8 @@ class Plan:
     result: str
     position_dtype: DType = field(repr=False)
     costs: Costs = field(repr=False)
+    # The plan was chosen for its transpose alone, so values still take the plain plan.
+    is_for_tangents: bool = field(repr=False)
     draw: Callable[["Plan"], str] | None = field(default=None, compare=False, repr=False)
 
     def rows(self) -> list[tuple[str, str, str]]:

@@ -93,11 +93,23 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
     if b.costs.regathers(size, gathered):
         x = b.emit(ops.Materialise, x, fence=b.costs.fence)
-    # The transpose of a gather is a sum.
-    sums = b.requires_grad and not selection.unique
-    source = b.cast(x, accumulator(x.dtype) if sums else x.dtype)
-    data = b.cast(gather(b, source, geometry, points), x.dtype)
+    if b.requires_grad and not selection.unique and accumulator(x.dtype) != x.dtype:
+        data = _gather_for_wide_sums(b, x, geometry, points)
+    else:
+        data = gather(b, x, geometry, points)
     return b.arrange(data, axes, selection.shape)
+
+
+def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
+    """The transpose of a gather is a sum. This one's is kept in a wider type than x's."""
+    b.is_for_tangents, wide = True, accumulator(x.dtype)
+    may_overlap = any(track.start.axes and track.axis is not None for track in geometry.tracks)
+    gathered = math.prod(geometry.address(points).shape)
+    if may_overlap or not b.costs.is_dense(b.costs.own_accumulator, gathered, math.prod(x.shape)):
+        return b.cast(gather(b, b.cast(x, wide), geometry, points), x.dtype)
+    data = b.cast(gather(b, x, geometry, points), wide)
+    duplicates = geometry.duplicates(points, b.costs)
+    return b.cast(b.emit(ops.TakeLast, data, duplicates=duplicates, axes=data.axes), x.dtype)
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:

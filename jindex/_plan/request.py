@@ -83,7 +83,13 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     is_static_slice = all(isinstance(op, ops.Slice | ops.Reshape | ops.Flip) for op in b.ops)
     dtype = position_dtype(0 if is_static_slice else largest)
     return Plan(
-        tuple(b.ops), result.shape, _is_view(request, b, requires_grad), result.name, dtype, costs
+        tuple(b.ops),
+        result.shape,
+        _is_view(request, b, requires_grad),
+        result.name,
+        dtype,
+        costs,
+        b.is_for_tangents,
     )
 
 

@@ -32,7 +32,7 @@ def write_points(
         )
 
     geometry = survey(selection, is_window)
-    duplicates = _duplicates(b, geometry)
+    duplicates = geometry.duplicates(geometry.points, b.costs)
     if value is not None and (source := _inverted_axis(b, x, geometry, update, value)) is not None:
         adds_up = update in SUMS and not (once or selection.unique)
         return _inverse_gather(b, x, geometry, source, update, value, duplicates, adds_up)
@@ -50,20 +50,6 @@ def write_points(
     if is_direct and has_scatter:
         return writer.scatter(update, value)
     return writer.combine(update, once, writer.laid_out(value))
-
-
-def _duplicates(b: Builder, geometry: Geometry) -> ops.Duplicates:
-    selection, points = geometry.selection, geometry.points
-    sources = [source for source, start in enumerate(geometry.starts) if start.axes]
-    lengths = tuple(selection.source_shape[source] for source in sources)
-    return ops.Duplicates(
-        keys=tuple(geometry.starts[source] for source in sources),
-        lengths=lengths,
-        axes=points,
-        shape=tuple(selection.shape[axis] for axis in points),
-        where=selection.conditions,
-        method=b.costs.duplicate_method(geometry.size_of(points), math.prod(lengths)),
-    )
 
 
 class _Writer:
@@ -152,8 +138,11 @@ class _Writer:
         """Sum duplicates in a wider type than x's, and round once."""
         b, x = self.b, self.x
         wide = accumulator(value.dtype)
+        if b.requires_grad:  # in the transpose these casts cancel, and leave a gather
+            b.is_for_tangents, value = True, b.cast(value, wide)
         # The accumulator is as large as the value or as x, whichever is smaller.
-        if not b.costs.is_dense(1, math.prod(self.address.shape), math.prod(x.shape)):
+        is_sparse = b.costs.is_dense(1, math.prod(self.address.shape), math.prod(x.shape))
+        if b.is_for_tangents or not is_sparse:
             return b.cast(self.scatter(update, value, into=b.cast(x, wide)), x.dtype)
         return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
 

@@ -1,0 +1,106 @@
+"""The cost rules pick the plans they are meant to, at the sizes where they apply."""
+
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import s_
+
+import jindex as jx
+from jindex._dispatch.binding import clear_caches
+from tests.support import assert_same, op_names, primitives
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(0, 9, (40, 1024)).astype(np.float32)
+COLUMNS = RNG.integers(-1024, 1024, 130).astype(np.int32)
+
+
+@pytest.fixture(autouse=True)
+def _one_device():
+    clear_caches()
+    with mock.patch.object(jax, "device_count", lambda: 1):
+        yield
+    clear_caches()
+
+
+def numbered(shape):
+    return (np.arange(np.prod(shape)) % 7).astype(np.float32).reshape(shape)
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("rows", [s_[:], s_[3:-2]])
+def test_columns_are_written_row_by_row(op, rows):
+    def write(x, value, columns):
+        return getattr(jx.at(x)[rows, columns], op)(value)
+
+    value, expected = numbered(X[rows, COLUMNS].shape), X.copy()
+    if op == "set":
+        expected[rows, COLUMNS] = value
+    else:
+        np.add.at(expected, s_[rows, COLUMNS], value)
+    assert "scan" in primitives(write, X, value, COLUMNS)
+    assert_same(jax.jit(write)(X, value, COLUMNS), expected)
+    donating = jax.jit(write, donate_argnums=0).lower(X, value, COLUMNS).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < X.nbytes / 4
+
+
+def test_a_looped_sum_transposes():
+    def add(x, value):
+        return jx.at(x)[:, COLUMNS].add(value)
+
+    transposed = jax.jit(jax.linear_transpose(add, X, X[:, COLUMNS]))(X)
+    jax.tree.map(assert_same, transposed, (X, X[:, COLUMNS]))
+
+
+def test_only_the_reverse_mode_of_a_column_read_loops():
+    def read(x):
+        return jx.getitem(x, s_[:, COLUMNS])
+
+    def pulled_back(x):
+        return jax.vjp(read, x)[1](read(x))[0]
+
+    expected = np.zeros_like(X)
+    np.add.at(expected, s_[:, COLUMNS], X[:, COLUMNS])
+    assert_same(jax.jit(pulled_back)(X), expected)
+    assert "scan" in primitives(pulled_back, X)
+    assert "scan" not in primitives(read, X)
+    assert "scan" not in primitives(lambda x: jax.jvp(read, (x,), (x,)), X)
+    assert "scan" not in primitives(jax.vmap(pulled_back), X[None])
+
+
+def test_nothing_is_looped_over_or_merged_where_it_could_be_sharded():
+    index = s_[:, jax.ShapeDtypeStruct((130,), np.int32)]
+    assert op_names(jx.plan(X, index, "add")).count("Reshape") >= 2
+    with mock.patch.object(jax, "device_count", lambda: 2):
+        scatter = jx.plan(X, index, "add").ops[-1]
+    assert scatter.rows is None and scatter.inputs[0] == "x"
+
+
+def test_several_index_arrays_become_one():
+    rows, columns = (RNG.integers(-n, n + 2, (50, 30)) for n in X.shape)
+    inside, expected = (rows < 40) & (columns < 1024), X.copy()
+    np.add.at(expected, (rows[inside], columns[inside]), 1)
+    assert_same(jax.jit(lambda *i: jx.at(X)[i].add(1, mode="drop"))(rows, columns), expected)
+    scatter = jx.plan(X, (rows, columns), "add", mode="drop").ops[-2]
+    assert len(scatter.at.starts) == 1
+
+
+@pytest.mark.parametrize("rows", [4, 2000])
+def test_long_half_precision_rows_are_summed_in_f32(rows):
+    x, index = jnp.zeros((rows, 512), jnp.bfloat16), np.arange(1024) % 2
+    added = jax.jit(lambda x, i, v: jx.at(x)[i].add(v))(x, index, jnp.ones((1024, 512), x.dtype))
+    assert added[:3, 0].tolist() == [512, 512, 0]
+
+
+def test_the_value_of_a_stencil_is_computed_apart():
+    def smoothed(x):
+        windows = s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2]
+        return jx.setitem(x, s_[1:-1, 1:-1], sum(jx.getitem(x, window) for window in windows))
+
+    expected = X.copy()
+    expected[1:-1, 1:-1] = X[2:, 1:-1] + X[:-2, 1:-1] + X[1:-1, 2:] + X[1:-1, :-2]
+    assert_same(jax.jit(smoothed)(X), expected)
+    assert "optimization_barrier" in primitives(smoothed, X)
+    assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
