@@ -12,6 +12,7 @@ _SPARSE = replace(
     inverse_gradient=NEVER,
     inverse_sums=NEVER,
     regathered_size=0,
+    stacked_window=NEVER,
     own_accumulator=ALWAYS,
     ranked_rows=NEVER,
     gathered_span=NEVER,

@@ -94,6 +94,23 @@ def test_long_half_precision_rows_are_summed_in_f32(rows):
     assert added[:3, 0].tolist() == [512, 512, 0]
 
 
+def test_the_gradient_of_short_windows_needs_no_scatter():
+    gradient = jax.jit(jax.grad(lambda x: jx.sliding_window_view(x, 3, axis=1).sum()))
+    assert "scatter-add" not in primitives(gradient, X)
+    assert_same(gradient(X)[7], np.array([1, 2, *[3] * 1020, 2, 1], np.float32))
+
+
+def test_keys_take_every_fence_and_loop():
+    keys = jax.random.split(jax.random.key(0), X.shape)
+    data, index = np.asarray(jax.random.key_data(keys)), RNG.integers(0, 40, 200)
+    assert_same(jax.random.key_data(jx.getitem(keys, index)), data[index])
+    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5]):
+        expected = data.copy()
+        expected[index] = data[::-1][index]
+        written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))
+        assert_same(jax.random.key_data(written), expected)
+
+
 def test_the_value_of_a_stencil_is_computed_apart():
     def smoothed(x):
         windows = s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2]

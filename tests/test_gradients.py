@@ -196,6 +196,14 @@ def test_half_precision_derivatives_equal_those_in_f32(strategy, rng):
     jax.tree.map(lambda a, b: assert_same(a, b.astype(np.float16)), halves, wide)
 
 
+def test_a_half_precision_read_of_traced_length():
+    def loss(x, rows, length):
+        return jx.at(x)[rows, :length].get(size=4).astype(np.float32).sum()
+
+    gradient = jax.jit(jax.grad(loss))(jnp.zeros((4000, 8), jnp.bfloat16), np.full(300, 1), 3)
+    assert gradient[:2].tolist() == [[0] * 8, [300] * 3 + [0] * 5]
+
+
 def write(x, value, i):
     return (jx.setitem(x, np.s_[i, 1:], value) ** 2).sum()
 

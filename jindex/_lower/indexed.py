@@ -79,7 +79,7 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
 
         if value.size == math.prod(shape):  # every step writes the same
             return in_steps(functools.partial(step, row=value), x, offsets)
-        return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *shape)))
+        return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *op.at.shape)))
 
     route, indices = at_once, _indices(op, positions, indexer)
     if op.rows:

@@ -35,7 +35,9 @@ class Context(Positions):
     def where(self, op: ops.Select | ops.Combine) -> Any:
         return self.holds(op.where, Frame(op.axes, op.shape)) if op.where else None
 
-    def starts(self, op: ops.DynamicSlice | ops.ViewCopy | ops.Overwrite) -> list[Any]:
+    def starts(
+        self, op: ops.DynamicSlice | ops.ViewCopy | ops.Overwrite | ops.AddWindow
+    ) -> list[Any]:
         return [self.affine(start) for start in op.starts]
 
 
@@ -117,6 +119,11 @@ def _pad(op: ops.Pad, context: Context, x: Any) -> Any:
 
 
 @_rule
+def _concatenate(op: ops.Concatenate, context: Context, *parts: Any) -> Any:
+    return lax.concatenate(parts, op.axis)
+
+
+@_rule
 def _slice(op: ops.Slice, context: Context, x: Any) -> Any:
     triples = zip(op.starts, op.shape, op.steps, strict=True)
     limits = [start + (length - 1) * step + 1 for start, length, step in triples]
@@ -160,15 +167,18 @@ def _overwrite(op: ops.Overwrite, context: Context, x: Any, value: Any) -> Any:
     starts = context.starts(op)
     if op.fence is None:
         return _put_window(x, starts, value)
+    return fences.overwrite(op.fence, _put_window, _add_to_window, x, starts, value)
+
+
+@_rule
+def _add_window(op: ops.AddWindow, context: Context, x: Any, value: Any) -> Any:
+    return _add_to_window(x, context.starts(op), value if op.update == "add" else lax.neg(value))
+
+
+def _add_to_window(x: Any, starts: Any, value: Any) -> jax.Array:
     axes = tuple(range(x.ndim))
     numbers = lax.ScatterDimensionNumbers(axes, (), axes)
-
-    def add(x: Any, starts: Any, value: Any) -> Any:
-        return lax.scatter_add(
-            x, jnp.stack(starts), value, numbers, unique_indices=True, mode="clip"
-        )
-
-    return fences.overwrite(op.fence, _put_window, add, x, starts, value)
+    return lax.scatter_add(x, jnp.stack(starts), value, numbers, unique_indices=True, mode="clip")
 
 
 def _put_window(x: Any, starts: Any, value: Any) -> jax.Array:

@@ -73,7 +73,7 @@ def counting_axis(tracer: Any) -> int | None:
 
 
 def is_stencil(value: Any, x: Any) -> bool:
-    """Whether `value` is computed from several reads of `x`. Only speed depends on the answer."""
+    """Whether `value` is computed, elementwise, from several reads of `x`."""
     (value, _), (x, _) = _unwrapped(value), _unwrapped(x)
     pending, reads = [value], 0
     seen: set[int] = set()
@@ -82,7 +82,7 @@ def is_stencil(value: Any, x: Any) -> bool:
         if eqn is not None and tracer is not x and id(eqn) not in seen and len(seen) < _WIDEST:
             seen.add(id(eqn))
             reads += any(source is x for source in eqn.in_tracers)
-            pending += eqn.in_tracers
+            pending += [source for source in eqn.in_tracers if source.size == value.size]
     return reads > 1
 
 

@@ -17,82 +17,100 @@ ALWAYS = math.inf
 
 @dataclass(frozen=True)
 class Costs:
-    # These bound a dense strategy: it may pass over this many elements for each one that is
-    # selected. That keeps a write in a loop proportional to what it selects.
+    """A "bound" is how many elements a dense strategy may pass over for each one that is selected.
+    That keeps a write in a loop proportional to what it selects."""
 
-    # Repeat and select are vectorised, where a scatter pays for each run of elements that it moves.
+    # --- Strided and block writes
+
+    # Bound. Repeat and select are vectorised, where a scatter pays for each run that it moves.
     interleave: float = 4
-    grid_interleave: float = (
-        4  # with steps on several axes, a scatter has an index for each element
-    )
-    # That gain is smaller by these factors where the step could be folded, which needs no index
-    # either, and where the window has to be cut out of x and put back. It is as small for one long
-    # row, in which no position is worked out once for many.
+    # Bound, with steps on several axes, where the scatter would have an index for each element.
+    grid_interleave: float = 4
+    # The gain is smaller by these factors where the step could be folded, and where the window has
+    # to be cut out of x and put back. One long row counts as a window: no position in it is worked
+    # out once for many rows.
     foldable_handicap: float = 3
     window_handicap: float = 6
     # The division in a repeat is vectorised only for a power of two. Another step needs a buffer
     # that many times as large as the value.
     uneven_step: float = 3
+    # A step that divides its axis is a reshape, and the write stays one in-place view copy.
+    fold_steps: bool = False
+    # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
+    whole_pass: float = 1.6
+    whole_size: float = ALWAYS  # a small window is not worth the larger kernel
+    # To write a stencil in place, XLA first copies out each window that it reads. From this size
+    # it is quicker to compute the value apart, in one pass.
+    stencil_size: float = ALWAYS
     # JAX hands a program that does any real arithmetic to another thread, and waking that takes as
     # long as a scatter of this many elements. A smaller `set` keeps to moving data.
     handover: float = NEVER
-    # One pass over all of x, where the alternative is a copy of x and a pass over the window.
-    whole_pass: float = 1.6
-    whole_size: float = ALWAYS  # a small window is not worth the larger kernel
-    # A gather along an inner axis streams through memory, where a scatter jumps by a whole row.
-    inverse_gather: float = NEVER
-    inverse_gradient: float = (
-        NEVER  # its gradient is a select, where a scatter's is another scatter
-    )
-    inverse_run: int = 16  # a scatter of runs this long is as good
-    # Half-precision sums are kept apart anyway, so they are added in the pass that copies x.
-    inverse_sums: float = NEVER
-    # The gradient of a half-precision read is summed in a float32 copy of x, unless the read takes
-    # at most this part of x. Then it is summed apart, and scattered.
-    own_accumulator: float = 0.15
-    # Ranking a mask is one vectorised pass; listing its positions is a scatter over all of it.
-    ranked_rows: float = NEVER
-    # A strided gather costs an index per element, so a short step is cheaper to read and skip.
-    gathered_span: float = NEVER
 
+    # --- Writes along an inner axis, as a gather
+
+    # Bound. A gather streams through memory, where a scatter jumps by a whole row.
+    inverse_gather: float = NEVER
+    inverse_run: int = 16  # a scatter of longer runs is as good
+    # Bound. Its gradient is a select, where that of a scatter is another scatter.
+    inverse_gradient: float = NEVER
+    # Bound. Half-precision sums are kept apart anyway, and are added in the pass that copies x.
+    inverse_sums: float = NEVER
+
+    # --- Merged axes, and loops over rows. `flat.py` says why they are quicker.
+
+    # With fewer points, a reshape can cost more than it saves, by hiding an in-place update.
+    merged_points: float = ALWAYS
+    # A loop has to be compiled, and each step has a price. The fewest elements, in all and a step:
+    looped_size: float = ALWAYS
+    looped_step: float = 32
+    # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
+    # and evict each other. Then far shorter steps pay.
+    aliased_step: float = 4
+    aliased_pitch_bytes: int = 256
+    cache_bytes: int = 256 * 1024
+    # A loop over points converts each as it goes, and needs no wide copy of all. Its least step:
+    converted_step: float = ALWAYS
+
+    # --- Reads
+
+    # Bound. A strided gather costs an index per element, so a short step is read and skipped.
+    gathered_span: float = NEVER
+    # XLA computes a gather's source inside the gather, again for each time an element is read.
+    # It is computed first if the result is this many times as large, and not tiny.
+    regathered: float = ALWAYS
+    regathered_size: float = 4096
+    # An index that is known in advance is built on the host, if it is small: XLA would compute it
+    # on every run. A large one would bloat the executable.
+    host_indices: float = 4096
+
+    # --- Gradients of reads
+
+    # The transpose of a strided slice is interior padding, which divides for every element. With
+    # the step as an axis of its own it is a plain loop, if a row has enough steps to fill a vector.
+    folded_gradient_size: float = ALWAYS
+    folded_gradient_row: float = 16
+    # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
+    # scatter into the gradient so far.
+    whole_gradient: float = 16
+    longest_row: float = 1 << 15  # a looped one builds each row apart, which must stay in the cache
+    # Overlapping windows up to this long are as many shifted slices. Their gradient is then one
+    # pass, where a scatter pays for each window.
+    stacked_window: float = NEVER
+    # In half precision it is summed in a float32 copy of x, unless the read takes at most this part
+    # of x. Then it is summed apart, and scattered.
+    own_accumulator: float = 0.15
+
+    # --- Masks
+
+    # Bound. Ranking a mask is one vectorised pass; listing its positions is a scatter over all.
+    ranked_rows: float = NEVER
     # Listing Trues word by word does more for each True and nothing for each False. It takes twice
     # as long to compile, so a short mask does not get it.
     words_sparsity: float = ALWAYS
     words_size: float = 1 << 15
-    # A step that divides its axis is a reshape, and the write stays one in-place view copy.
-    fold_steps: bool = False
-    # The transpose of a strided slice is interior padding, which divides for every element. With
-    # the step as an axis of its own it is a plain loop.
-    folded_gradient_size: float = ALWAYS
-    folded_gradient_row: float = 16  # steps in a row: the loop over them must fill a vector
-    # Merging axes of x saves a number in each index; see `flat.py`. Below this many points that is
-    # less than a reshape can cost, by hiding from XLA that an update may be in place.
-    merged_points: float = ALWAYS
-    # A loop over rows has to be compiled, and each of its steps has a price: in elements, the least
-    # in all and the least per step.
-    looped_size: float = ALWAYS
-    looped_step: float = 32
-    # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
-    # and evict each other. Then far shorter steps pay. In bytes, but for the step:
-    aliased_step: float = 4
-    aliased_pitch: int = 256
-    cache_size: int = 256 * 1024
-    # The gradient of a looped read builds each row apart, so a row must stay in the cache.
-    longest_row: float = 1 << 15
-    # A loop over points converts each as it goes, and needs no wide copy of all. Per step:
-    converted_step: float = ALWAYS
-    # The gradient of a read that is merged or looped is a whole array, where XLA would add a plain
-    # scatter into the gradient so far. Elements of x for each one that is read:
-    whole_gradient: float = 16
-    # XLA computes a gather's source inside the gather, again for each time an element is read.
-    regathered: float = ALWAYS
-    regathered_size: float = 4096
-    # To write a stencil in place, XLA first copies out each window that it reads. It is quicker to
-    # compute the value apart, in one pass.
-    stencil_size: float = ALWAYS
-    # An index that is known in advance is built on the host, if it is small: XLA would compute it
-    # on every run. A large one would bloat the executable.
-    host_indices: float = 4096
+
+    # --- Duplicates
+
     # Scatters run in order, so duplicates need to be settled only for a gradient...
     in_order: bool = False
     # ...or for linear_transpose, which is served wherever that costs next to nothing.
@@ -104,6 +122,9 @@ class Costs:
     sort_cost: float = 16
     # An eager `apply` takes up to this many rounds over duplicates before it compiles a scan.
     eager_rounds: int = 64
+
+    # --- Fences
+
     # How to stop XLA from fusing where that would redo work, or copy a buffer in each step of a
     # loop: "barrier" or "cond".
     fence: str | None = None
@@ -134,7 +155,7 @@ class Costs:
         if not (is_at_least(rows, 2) and is_at_least(elements, self.looped_size)):
             return False
         alias = pitch & -pitch
-        thrashes = alias >= self.aliased_pitch and rows * alias > self.cache_size
+        thrashes = alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes
         return is_at_least(elements // rows, self.aliased_step if thrashes else self.looped_step)
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
@@ -178,6 +199,7 @@ CPU = Costs(
     inverse_sums=8,
     ranked_rows=16,
     gathered_span=4,
+    stacked_window=8,
     fold_steps=True,
     folded_gradient_size=1 << 13 if _BARRIERS_HOLD else ALWAYS,
     regathered=2 if _BARRIERS_HOLD else ALWAYS,

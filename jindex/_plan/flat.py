@@ -64,6 +64,8 @@ def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
 
 def looped_axes(b: Builder, x: Wire, address: Address) -> int:
     """How many axes a gather is to loop over: those that lead x and the result, and are whole."""
+    if address.windows[_last_indexed(address)] is not None:
+        return 0  # windows along a row are contiguous as they are
     whole = 0
     for source in range(_last_indexed(address)):
         if (

@@ -115,6 +115,10 @@ class Pad(Op):
     """Extend each axis at its end."""
 
 
+class Concatenate(Op):
+    axis: int
+
+
 class Slice(Op):
     starts: tuple[int, ...]
     steps: tuple[int, ...]
@@ -170,6 +174,13 @@ class Overwrite(Op):
 
     starts: tuple[Affine, ...]
     fence: str | None = None
+
+
+class AddWindow(Op):
+    """A new array with a value added to or subtracted from a window. Its transpose only reads."""
+
+    update: str
+    starts: tuple[Affine, ...]
 
 
 class Scatter(Op):

@@ -7,9 +7,9 @@ from jindex._normalise.selection import Selection
 from jindex._plan import flat, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
+from jindex._plan.gather_read import gather
 from jindex._plan.geometry import Geometry, Track, survey
 from jindex._plan.ops import SUMS
-from jindex._plan.read import gather
 
 
 def write_points(

@@ -8,29 +8,35 @@ from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, folded_shape, folded_window
 from jindex._plan.ops import SUMS
-from jindex._plan.read import window_of
+from jindex._plan.view_read import window_of
 
 
-def can_write_view(b: Builder, x: Wire, geometry: Geometry, value: Wire | None) -> bool:
+def can_write_view(
+    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None
+) -> bool:
     if geometry.points:
         return False
-    return not geometry.is_strided or _folds(b, x, geometry) or _is_dense(b, x, geometry, value)
+    if not geometry.is_strided or _is_dense(b, x, geometry, update, value):
+        return True
+    # A scatter updates whole rows in place, where a fold would first read them out.
+    return _folds(b, x, geometry) and (update == "set" or b.requires_grad or geometry.steps[-1] > 1)
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return b.costs.fold_steps and geometry.divides(x.shape)
 
 
-def _is_dense(b: Builder, x: Wire, geometry: Geometry, value: Wire | None) -> bool:
+def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
     folds, rows = _folds(b, x, geometry), math.prod(geometry.lengths[:last])
     is_grid = sum(track.step > 1 or track.backwards for track in geometry.tracks) > 1
     if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths))):
         return costs.is_dense(costs.grid_interleave, passed, 1)
-    bound = costs.interleave / (costs.foldable_handicap if folds else 1)
-    if rows == 1 or not _covers_most(b, x, geometry):
-        bound /= costs.window_handicap
+    is_window = rows == 1 or not _covers_most(b, x, geometry)
+    bound = costs.interleave / (costs.window_handicap if is_window else 1)
+    if folds and (update == "set" or is_window):  # any other folded update takes three passes
+        bound /= costs.foldable_handicap
     is_uneven = geometry.steps[last].bit_count() > 1
     needs_buffer = is_uneven and not _is_scalar(value) and geometry.steps[last] > costs.uneven_step
     return costs.is_dense(bound, passed, 1) and not needs_buffer
@@ -48,7 +54,7 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
-        return _is_dense(b, x, geometry, value)
+        return _is_dense(b, x, geometry, update, value)
     # A plain copy into a window is as fast as memory. One that reads the window first is not.
     is_part = update in SUMS and geometry.lengths != x.shape and not geometry.backwards
     return is_part and _covers_most(b, x, geometry) and math.prod(x.shape) >= b.costs.whole_size
@@ -62,12 +68,19 @@ def write_view(
     inputs = []
     if value is not None:
         value = b.flip(value, geometry.backwards)
-        if interleaves and update in ("set", *SUMS) and value.dtype == x.dtype and not where:
-            if is_scalar and not b.requires_grad:
-                return _put_interleaved(b, x, b.reshape(value, ()), geometry, update)
-            value = b.arrange(value, geometry.lines, geometry.lengths)
+        is_direct = update in ("set", *SUMS) and value.dtype == x.dtype and not where
+        if is_direct and interleaves and is_scalar and not b.requires_grad:
+            return _put_interleaved(b, x, b.reshape(value, ()), geometry, update)
+        value = b.arrange(value, geometry.lines, geometry.lengths)
+        if is_direct and interleaves:
             return _put_interleaved(b, x, value, geometry, update)
-        inputs = [b.arrange(value, geometry.lines, geometry.lengths)]
+        # The transpose of reading the window and putting it back would copy x.
+        if is_direct and update in SUMS and b.requires_grad and value.shape != x.shape:
+            shape, starts = folded_window(x.shape, geometry)
+            value = b.reshape(value, folded_shape(geometry.lengths, geometry.steps))
+            added = b.emit(ops.AddWindow, b.reshape(x, shape), value, update=update, starts=starts)
+            return b.reshape(added, x.shape)
+        inputs = [value]
 
     if update == "set":
         new = b.select(where, inputs[0], window_of(b, x, geometry)) if where else inputs[0]
@@ -75,16 +88,14 @@ def write_view(
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
-        if (
-            is_stencil
-            and new.shape != x.shape
-            and is_at_least(math.prod(new.shape), b.costs.stencil_size)
-        ):
+        is_part = new.shape != x.shape and is_at_least(math.prod(new.shape), b.costs.stencil_size)
+        if is_stencil and is_part:
             new = b.emit(ops.Materialise, new, fence=b.costs.fence)
         return _put(b, x, new, geometry.starts)
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")
-    if b.costs.fence == "barrier" and not (is_scalar and update == "set"):
+    is_computed = not (is_scalar and update == "set")
+    if is_computed and geometry.steps[-1] > 1 and b.costs.fence == "barrier":
         new = b.emit(ops.Materialise, new, fence="barrier")  # a strided loop is not vectorised
     return _put_folded(b, x, new, geometry)
 

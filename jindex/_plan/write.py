@@ -32,7 +32,7 @@ def write(
     selection, value = _spread(b, selection, value)
     source = b.reshape(x, selection.source_shape)
     geometry = survey(selection)
-    if can_write_view(b, source, geometry, value):
+    if can_write_view(b, source, geometry, update, value):
         return b.reshape(write_view(b, source, geometry, update, value, is_stencil), x.shape)
     return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
 

@@ -1,0 +1,64 @@
+"""Plans for reads through an index."""
+
+import math
+
+from jindex._normalise.expressions import Affine
+from jindex._normalise.selection import Selection
+from jindex._plan import flat, ops
+from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.geometry import Geometry, Track, survey
+
+
+def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
+    def is_worth_its_span(_: int, line: Track) -> bool:
+        return line.step == 1 or line.step <= b.costs.gathered_span
+
+    geometry = survey(selection, is_worth_its_span)
+    points = tuple(sorted(geometry.moving))
+    size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
+    if b.costs.regathers(size, gathered):
+        x = b.emit(ops.Materialise, x, fence=b.costs.fence)
+    if b.requires_grad and not selection.unique and accumulator(x.dtype) != x.dtype:
+        return _gather_for_wide_sums(b, x, geometry, points)
+    return gather(b, x, geometry, points)
+
+
+def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
+    """The transpose of a gather is a sum. This one's is kept in a wider type than x's."""
+    b.is_for_tangents, wide = True, accumulator(x.dtype)
+    may_overlap = any(track.start.axes and track.axis is not None for track in geometry.tracks)
+    are_whole = all(c.value.axes <= set(points) for c in geometry.selection.conditions)
+    gathered = math.prod(geometry.address(points).shape)
+    is_sparse = b.costs.is_dense(b.costs.own_accumulator, gathered, math.prod(x.shape))
+    if may_overlap or not (are_whole and is_sparse):
+        return b.cast(gather(b, b.cast(x, wide), geometry, points), x.dtype)
+    data = b.cast(gather(b, x, geometry, points), wide)
+    duplicates = geometry.duplicates(points, b.costs)
+    return b.cast(b.emit(ops.TakeLast, data, duplicates=duplicates, axes=data.axes), x.dtype)
+
+
+def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
+    """The selected elements, laid out as the geometry's address says."""
+    selection, address = geometry.selection, geometry.address(points)
+    # Where a condition fails the position is arbitrary, so nothing can be promised of it.
+    is_exact = not selection.conditions
+    at, looped = address, 0
+    size, gathered = math.prod(x.shape), math.prod(address.shape)
+    if b.requires_grad and b.costs.is_dense(b.costs.whole_gradient, size, gathered):
+        shape, at, _ = flat.merged(b, x, address)
+        x = b.reshape(x, shape)
+        looped = flat.looped_axes(b, x, at)
+    data = b.emit(
+        ops.Gather,
+        x,
+        at=at,
+        looped=looped,
+        unique=selection.unique and is_exact and not geometry.is_strided,
+        sorted=selection.sorted and is_exact and len(points) == 1,
+        shape=address.shape,
+    ).along(address.axes)
+    steps = {track.axis: track.step for track in geometry.tracks}
+    lengths = tuple(selection.shape[axis] for axis in address.axes)
+    every = tuple(steps.get(axis, 1) for axis in address.axes)
+    data = b.slice(data, (Affine(),) * len(lengths), lengths, every)
+    return b.flip(data, geometry.backwards)
