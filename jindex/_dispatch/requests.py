@@ -15,7 +15,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.strided import parse_layout
-from jindex._parse.tracers import is_mapped_or_forward, is_stencil
+from jindex._parse.tracers import is_mapped_or_forward, is_stencil, shared_lanes
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -82,8 +82,11 @@ def make_request(
     request = Request(x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
     if operands.eager:
         return request
-    stencil = bool(value_shape) and is_stencil(values[0], x)
-    return request._replace(is_stencil=stencil, may_loop=not is_mapped_or_forward())
+    return request._replace(
+        is_stencil=bool(value_shape) and is_stencil(values[0], x),
+        may_loop=not is_mapped_or_forward(),
+        lanes=shared_lanes(x, operands.values),
+    )
 
 
 def parse_chain(

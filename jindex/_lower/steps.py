@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.fences import apart, materialised
-from jindex._lower.tangents import with_tangent
+from jindex._lower.tangents import Linear, with_tangent
 from jindex._lower.updates import combine
 from jindex._parse.entries import DType
 from jindex._plan.ops import Interleave
@@ -19,22 +19,26 @@ Widths = list[tuple[int, int, int]]
 
 
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
-    def merged(spread: Callable[[Interleave, Any], Any], window: Any, value: Any) -> jax.Array:
-        is_written, value = _is_written(op, position_dtype), spread(op, value)
+    def fenced(function: Linear) -> Linear:
+        if op.fence == "barrier" and max(op.steps) == 1:  # each element of the value is used once
+            return lambda window, value: materialised(op.fence, function(window, value))
+        return functools.partial(apart, op.fence, function)
+
+    def by_repeating(window: Any, value: Any) -> jax.Array:
+        is_written, value = _is_written(op, position_dtype), _repeated(op, value)
         if op.update == "set":
             return lax.select(is_written, value, window)
         return combine(op.update, None, is_written, window, value)
 
-    if op.fence == "barrier" and max(op.steps) == 1:  # each element of the value is used once
-        return materialised(op.fence, merged(_repeated, window, value))
     # Repeating vectorises best, but its transpose is a sum, where that of padding is a slice.
-    by_repeating, by_padding = (
-        functools.partial(apart, op.fence, functools.partial(merged, spread))
-        for spread in (_repeated, _dilated)
-    )
-    return (with_tangent(by_repeating, by_padding) if op.has_tangent else by_repeating)(
-        window, value
-    )
+    def by_padding(window: Any, value: Any) -> jax.Array:
+        if op.update == "set":
+            return lax.select(_is_written(op, position_dtype), _dilated(op, value), window)
+        return combine(op.update, None, None, window, _dilated(op, value))
+
+    if op.has_tangent:
+        return with_tangent(fenced(by_repeating), fenced(by_padding))(window, value)
+    return fenced(by_repeating)(window, value)
 
 
 def _is_written(op: Interleave, position_dtype: DType) -> Any:

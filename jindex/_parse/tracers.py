@@ -4,6 +4,7 @@ Every answer has a safe "don't know": if JAX changes its tracers, jindex proves 
 `size`, but it stays right.
 """
 
+import math
 import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -84,6 +85,16 @@ def is_stencil(value: Any, x: Any) -> bool:
             reads += any(source is x for source in eqn.in_tracers)
             pending += [source for source in eqn.in_tracers if source.size == value.size]
     return reads > 1
+
+
+def shared_lanes(x: Any, operands: list[Any]) -> int:
+    """How many arrays `vmap` has stacked in front of `x`, if they all get the same index."""
+    stacked, lanes = _unwrapped(x)
+    is_shared = not any(_unwrapped(operand)[1] for operand in operands)
+    if not (is_shared and all(axis == 0 for _, axis in lanes)):
+        return 1
+    count = math.prod(stacked.shape[: len(lanes)])
+    return count if isinstance(count, int) else 1
 
 
 class Value(NamedTuple):

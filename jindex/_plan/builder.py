@@ -26,9 +26,10 @@ class Wire(NamedTuple):
 
 
 class Builder:
-    def __init__(self, costs: Costs, requires_grad: bool) -> None:
+    def __init__(self, costs: Costs, requires_grad: bool, lanes: int) -> None:
         self.costs = costs
         self.requires_grad = requires_grad
+        self.lanes = lanes
         self.is_for_tangents = False
         self.ops: list[ops.Op] = []
 

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     is_stencil: bool = False  # the value is computed from several windows of x
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     may_loop: bool = True
+    lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
 
 
 def fitted(request: Request) -> Selection:
@@ -56,8 +57,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     requirements = selection.requirements + _exponent_requirements(request.exponents)
     has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
     if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
-        costs = costs.for_set(selection.size)
-    b = Builder(costs, has_tangent)
+        costs = costs.for_set(request.lanes * selection.size)
+    b = Builder(costs, has_tangent, request.lanes)
     if requirements:
         b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))
 

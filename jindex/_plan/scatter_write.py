@@ -169,12 +169,13 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
         return None
     costs, length, points = b.costs, x.shape[source], geometry.size_of(geometry.points)
     if update == "set":
-        is_inner = math.prod(x.shape[:source]) != 1
+        is_inner = b.lanes * math.prod(x.shape[:source]) != 1
         is_short = costs.is_dense(costs.inverse_run, math.prod(x.shape[source + 1 :]), 1)
         # Nothing is gathered from a scalar, which leaves a select.
         bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
         if b.requires_grad:
-            bound = costs.inverse_gradient
+            # Duplicates need a table of the axis in any case.
+            is_inner, bound = is_inner or not geometry.selection.unique, costs.inverse_gradient
         is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)
     else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique

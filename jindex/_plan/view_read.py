@@ -36,7 +36,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
     size = math.prod(x.shape)
     return (
-        is_at_least(size, b.costs.folded_gradient_size)
+        is_at_least(b.lanes * size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
         and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
         and geometry.divides(x.shape)

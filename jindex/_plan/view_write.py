@@ -29,7 +29,7 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
-    folds, rows = _folds(b, x, geometry), math.prod(geometry.lengths[:last])
+    folds, rows = _folds(b, x, geometry), b.lanes * math.prod(geometry.lengths[:last])
     is_grid = sum(track.step > 1 or track.backwards for track in geometry.tracks) > 1
     if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths))):
         return costs.is_dense(costs.grid_interleave, passed, 1)
@@ -57,7 +57,11 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wi
         return _is_dense(b, x, geometry, update, value)
     # A plain copy into a window is as fast as memory. One that reads the window first is not.
     is_part = update in SUMS and geometry.lengths != x.shape and not geometry.backwards
-    return is_part and _covers_most(b, x, geometry) and math.prod(x.shape) >= b.costs.whole_size
+    return (
+        is_part
+        and _covers_most(b, x, geometry)
+        and is_at_least(b.lanes * math.prod(x.shape), b.costs.whole_size)
+    )
 
 
 def write_view(
@@ -125,7 +129,7 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         lengths=geometry.lengths,
         steps=geometry.steps,
         fence=b.costs.fence if new.shape else None,
-        has_tangent=b.requires_grad and geometry.is_strided,
+        has_tangent=b.requires_grad,
     )
     return _put(b, x, merged, starts)
 
