@@ -111,13 +111,20 @@ def test_keys_take_every_fence_and_loop():
         assert_same(jax.random.key_data(written), expected)
 
 
-def test_the_value_of_a_stencil_is_computed_apart():
+@pytest.mark.parametrize("op", ["set", "add", "max"])
+@pytest.mark.parametrize("function", [lambda v: v / 2, lambda v: jnp.floor(v / 3)])
+def test_the_value_of_a_stencil_is_fenced(op, function):
     def smoothed(x):
         windows = s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2]
-        return jx.setitem(x, s_[1:-1, 1:-1], sum(jx.getitem(x, window) for window in windows))
+        value = function(sum(jx.getitem(x, window) for window in windows))
+        return getattr(jx.at(x)[1:-1, 1:-1], op)(value)
 
-    expected = X.copy()
-    expected[1:-1, 1:-1] = X[2:, 1:-1] + X[:-2, 1:-1] + X[1:-1, 2:] + X[1:-1, :-2]
+    expected, old = X.copy(), X[1:-1, 1:-1]
+    value = np.asarray(function(X[2:, 1:-1] + X[:-2, 1:-1] + X[1:-1, 2:] + X[1:-1, :-2]))
+    expected[1:-1, 1:-1] = {"set": value, "add": old + value, "max": np.maximum(old, value)}[op]
     assert_same(jax.jit(smoothed)(X), expected)
     assert "optimization_barrier" in primitives(smoothed, X)
+
+
+def test_any_other_value_is_not():
     assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)

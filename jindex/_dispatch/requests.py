@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jindex._normalise.chains import normalise
-from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Shape
+from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Shape, Stencil
 from jindex._parse.index import parse_index
 from jindex._parse.items import converts_itself
 from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.strided import parse_layout
-from jindex._parse.tracers import is_mapped_or_forward, is_stencil, shared_lanes
+from jindex._parse.tracers import is_mapped_or_forward, shared_lanes, stencil_kind
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -83,7 +83,7 @@ def make_request(
     if operands.eager:
         return request
     return request._replace(
-        is_stencil=bool(value_shape) and is_stencil(values[0], x),
+        stencil=stencil_kind(values[0], x) if value_shape else Stencil.NONE,
         may_loop=not is_mapped_or_forward(),
         lanes=shared_lanes(x, operands.values),
     )

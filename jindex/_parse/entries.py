@@ -26,6 +26,14 @@ class Trust(enum.IntEnum):
     INSIDE = 3  # positions from the start, all in range
 
 
+class Stencil(enum.IntEnum):
+    """Whether a value is computed from several windows of the array that it is written to."""
+
+    NONE = 0
+    SIMPLE = 1  # by arithmetic alone
+    COSTLY = 2
+
+
 class Operand(NamedTuple):
     """An array that is passed to the compiled program, in argument `slot`."""
 

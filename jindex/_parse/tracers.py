@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jindex._parse.entries import Stencil
+
 with jax.core.eval_context():
     _EAGER = core.find_top_trace(())
 
@@ -30,6 +32,8 @@ _REPEATABLE = _REARRANGING | frozenset(
 )
 _REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
 
+# An instruction or two for each element.
+_SIMPLE = _REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
 # Calls into JAX's own functions that say more by their names than by their bodies.
 _TELLING_CALLS = frozenset({"_randint", "remainder"})
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
@@ -73,18 +77,19 @@ def counting_axis(tracer: Any) -> int | None:
     return None
 
 
-def is_stencil(value: Any, x: Any) -> bool:
-    """Whether `value` is computed, elementwise, from several reads of `x`."""
+def stencil_kind(value: Any, x: Any) -> Stencil:
+    """Whether `value` is computed, elementwise, from several reads of `x`, and by what."""
     (value, _), (x, _) = _unwrapped(value), _unwrapped(x)
-    pending, reads = [value], 0
+    pending, reads, is_simple = [value], 0, True
     seen: set[int] = set()
     for tracer in pending:
         eqn = getattr(tracer, "parent", None)
         if eqn is not None and tracer is not x and id(eqn) not in seen and len(seen) < _WIDEST:
             seen.add(id(eqn))
             reads += any(source is x for source in eqn.in_tracers)
+            is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
             pending += [source for source in eqn.in_tracers if source.size == value.size]
-    return reads > 1
+    return Stencil.NONE if reads < 2 else Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
 def shared_lanes(x: Any, operands: list[Any]) -> int:

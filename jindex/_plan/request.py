@@ -10,7 +10,7 @@ from jindex._normalise.expressions import Least, Length, Requirement
 from jindex._normalise.lengths import fit_read, fit_reduction, fit_write
 from jindex._normalise.selection import Selection
 from jindex._parse.concrete import position_dtype
-from jindex._parse.entries import DType, Link, Operand, Shape
+from jindex._parse.entries import DType, Link, Operand, Shape, Stencil
 from jindex._parse.options import Options
 from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     # Duplicates count once, as in NumPy's augmented assignment.
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
-    is_stencil: bool = False  # the value is computed from several windows of x
+    stencil: Stencil = Stencil.NONE
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     may_loop: bool = True
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
@@ -77,7 +77,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     elif op in READS:
         result = total(b, x, selection, value, fills, _lengths(request) if op == "mean" else None)
     else:
-        result = write(b, x, selection, op, value, request.once, request.is_stencil)
+        result = write(b, x, selection, op, value, request.once, request.stencil)
 
     sizes = [selection.largest, *selection.source_shape, *selection.shape]
     largest = max(size for size in sizes if isinstance(size, int))

@@ -3,6 +3,7 @@
 import math
 
 from jindex._normalise.expressions import Affine, Within, along
+from jindex._parse.entries import Stencil
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
@@ -51,26 +52,33 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return is_most and not any(start.terms for start in geometry.starts)
 
 
-def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+def _interleaves(
+    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, stencil: Stencil
+) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
         return _is_dense(b, x, geometry, update, value)
-    # A plain copy into a window is as fast as memory. One that reads the window first is not.
-    is_part = update in SUMS and geometry.lengths != x.shape and not geometry.backwards
-    return (
-        is_part
-        and _covers_most(b, x, geometry)
-        and is_at_least(b.lanes * math.prod(x.shape), b.costs.whole_size)
+    # A plain copy into a window is as fast as memory. One that reads x first is not.
+    reads_x = update in SUMS or (
+        update == "set" and stencil is Stencil.SIMPLE and not b.requires_grad
     )
+    is_large = is_at_least(b.lanes * math.prod(x.shape), b.costs.whole_size)
+    is_part = geometry.lengths != x.shape and not geometry.backwards
+    return reads_x and is_large and is_part and _covers_most(b, x, geometry)
 
 
 def write_view(
-    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, is_stencil: bool
+    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, stencil: Stencil
 ) -> Wire:
-    where, interleaves = _conditions(geometry), _interleaves(b, x, geometry, update, value)
-    is_scalar = _is_scalar(value)
+    where, is_scalar = _conditions(geometry), _is_scalar(value)
+    interleaves = _interleaves(b, x, geometry, update, value, stencil)
     inputs = []
     if value is not None:
+        # Inside a select, XLA vectorises only simple arithmetic.
+        is_apart = stencil is Stencil.COSTLY or (stencil is Stencil.SIMPLE and not interleaves)
+        is_part = geometry.lengths != x.shape and not geometry.is_strided
+        if is_apart and is_part and is_at_least(math.prod(value.shape), b.costs.stencil_size):
+            value = b.emit(ops.Materialise, value, fence=b.costs.fence)
         value = b.flip(value, geometry.backwards)
         is_direct = update in ("set", *SUMS) and value.dtype == x.dtype and not where
         if is_direct and interleaves and is_scalar and not b.requires_grad:
@@ -92,9 +100,6 @@ def write_view(
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
-        is_part = new.shape != x.shape and is_at_least(math.prod(new.shape), b.costs.stencil_size)
-        if is_stencil and is_part:
-            new = b.emit(ops.Materialise, new, fence=b.costs.fence)
         return _put(b, x, new, geometry.starts)
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import Affine, along
 from jindex._normalise.selection import Selection
+from jindex._parse.entries import Stencil
 from jindex._parse.values import working_dtype
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
@@ -20,7 +21,7 @@ def write(
     update: str,
     value: Wire | None,
     once: bool,
-    is_stencil: bool,
+    stencil: Stencil,
 ) -> Wire:
     """`value` is None for `apply`."""
     if 0 in selection.shape or 0 in x.shape:
@@ -33,7 +34,7 @@ def write(
     source = b.reshape(x, selection.source_shape)
     geometry = survey(selection)
     if can_write_view(b, source, geometry, update, value):
-        return b.reshape(write_view(b, source, geometry, update, value, is_stencil), x.shape)
+        return b.reshape(write_view(b, source, geometry, update, value, stencil), x.shape)
     return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
 
 
