@@ -88,6 +88,9 @@ def writes():
         yield named("grad of x[idx] = v", "set", (8 * n, n // 8), ints(8 * n, 2 * n), gradient=True)
         yield named("grad of x[:, ::2] = v", "set", square, s_[:, ::2], gradient=True)
     yield named("x[::2] = v", "set", (257,), s_[::2])
+    yield named("x[:, 1::2] = v", "set", (200, 200), s_[:, 1::2])
+    yield named("x[::2, ::3] = v", "set", (255, 255), s_[::2, ::3])
+    yield named("x[:, idx] = v", "set", (300, 300), s_[:, distinct(300, 30)])
     yield named("x[1::4] = v", "set", (3_000_001,), s_[1::4], I32)
     yield named("x[::-1] = v", "set", (500_000,), s_[::-1])
     yield named("x[::2] = v", "set", (3001, 300), s_[::2])
@@ -157,6 +160,12 @@ def batched():
         ("x[9:90, 9:90] += v", "add", s_[9:90, 9:90]),
     ):
         yield named(f"vmap(64) of {name}", op, (200, 250), index, batch=64)
+    for name, op, index in (
+        ("x[1::3] = v", "set", s_[1::3]),
+        ("x[9:-9] += v", "add", s_[9:-9]),
+        ("x[constant idx] = v", "set", Constant(distinct(1000, 400))),
+    ):
+        yield named(f"vmap(1000) of {name}", op, (1000,), index, batch=1000)
 
 
 def eager():

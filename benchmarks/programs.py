@@ -128,3 +128,96 @@ def hidden_markov_filter(ix, xp, transition, emission, symbols):
         return ix.set(beliefs, t, belief / belief.sum(-1, keepdims=True)), None
 
     return (jax.lax.scan(step, xp.ones((300, 16, 64)), xp.arange(1, 300))[0],)
+
+
+@program(lambda: (normal(8, 4, 256, 64), normal(64, 8, 4, 64), ints(150, 8)), (0, 1))
+def ragged_decoding(ix, xp, cache, tokens, lengths):
+    def step(state, token):
+        cache, lengths = state
+        cache = ix.set(cache, s_[xp.arange(8), :, lengths], token)
+        return (cache, lengths + 1), ix.get(cache, s_[xp.arange(8), :, lengths // 2]).sum(-1)
+
+    (cache, _), recalled = jax.lax.scan(step, (cache, lengths), tokens)
+    return cache, recalled
+
+
+@program(lambda: (normal(160, 160) + 20 * np.eye(160, dtype=np.float32),))
+def pivoted_elimination(ix, xp, matrix):
+    def step(k, a):
+        rows = xp.arange(160)
+        pair = xp.stack([k, xp.argmax(xp.where(rows >= k, abs(ix.get(a, s_[:, k])), 0))])
+        a = ix.set(a, pair, ix.get(a, pair[::-1]))
+        factors = xp.where(rows > k, ix.get(a, s_[:, k]) / ix.get(a, (k, k)), 0)
+        a -= xp.outer(factors, xp.where(rows > k, ix.get(a, k), 0))
+        return ix.set(a, s_[:, k], xp.where(rows > k, factors, ix.get(a, s_[:, k])))
+
+    return (jax.lax.fori_loop(0, 160, step, matrix),)
+
+
+@program(lambda: (normal(16, 128, 1000), ints(1000, 16, 128)))
+def next_token_loss(ix, xp, logits, tokens):
+    scores = jax.nn.log_softmax(ix.get(logits, s_[:, :-1]))
+    return (ix.get(scores, (xp.arange(16)[:, None], xp.arange(127), ix.get(tokens, s_[:, 1:]))),)
+
+
+@program(
+    lambda: (
+        normal(200_000),
+        normal(20_000),
+        np.sort(ints(19_999, 200_000)),
+        ints(20_000, 200_000),
+    ),
+    (0, 1),
+)
+def sparse_power_iteration(ix, xp, entries, vector, rows, columns):
+    for _ in range(3):
+        vector = ix.add(xp.zeros_like(vector), rows, entries * ix.get(vector, columns))
+        vector /= xp.linalg.norm(vector)
+    return (vector,)
+
+
+@program(lambda: (normal(4, 4, 96, 96, 3),))
+def pixel_shuffle(ix, xp, planes):
+    image = xp.zeros((4, 192, 192, 3))
+    for k in range(4):
+        image = ix.set(image, s_[:, k // 2 :: 2, k % 2 :: 2], xp.tanh(ix.get(planes, s_[:, k])))
+    return (2 * image,)
+
+
+@program(lambda: (normal(258, 258),))
+def periodic_heat(ix, xp, u):
+    def step(u, _):
+        for ghost, source in ((0, -2), (-1, 1), (s_[:, 0], s_[:, -2]), (s_[:, -1], s_[:, 1])):
+            u = ix.set(u, ghost, ix.get(u, source))
+        around = sum(
+            ix.get(u, i) for i in (s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2])
+        )
+        return ix.add(u, s_[1:-1, 1:-1], 0.2 * around - 0.8 * ix.get(u, s_[1:-1, 1:-1])), None
+
+    return (jax.lax.scan(step, u, length=20)[0],)
+
+
+@program(lambda: (normal(2, 128, 128, 16), np.abs(normal(2, 128, 128, 2)) * 30 % 126), (0, 1))
+def bilinear_warp(ix, xp, image, source):
+    corner, batch = xp.floor(source), xp.arange(2)[:, None, None]
+    y, x = (ix.get(corner, s_[..., k]).astype(int) for k in range(2))
+    dy, dx = (ix.get(source - corner, s_[..., k : k + 1]) for k in range(2))
+    weights = [(i, j, abs(1 - i - dy) * abs(1 - j - dx)) for i in (0, 1) for j in (0, 1)]
+    return (sum(weight * ix.get(image, (batch, y + i, x + j)) for i, j, weight in weights),)
+
+
+@program(lambda: (normal(512, 96), normal(48, 96) / 7), (0, 1))
+def coupling_flow(ix, xp, x, weights):
+    for order in (np.arange(96)[::-1], distinct(96, 96)) * 2:
+        kept, moved = s_[:, order[:48]], s_[:, order[48:]]
+        hidden = xp.tanh(ix.get(x, kept) @ weights)
+        scale, shift = ix.get(hidden, s_[:, ::2]), ix.get(hidden, s_[:, 1::2])
+        x = ix.set(x, moved, ix.get(x, moved) * xp.exp(scale) + shift)
+    return (x,)
+
+
+@program(lambda: (normal(64, 128, 128),))
+def cholesky_factors(ix, xp, free):
+    (i, j), diagonal = np.triu_indices(128, 1), s_[:, np.arange(128), np.arange(128)]
+    lower = ix.set(xp.zeros_like(free), s_[:, j, i], ix.get(free, s_[:, i, j]))
+    return (ix.add(lower, diagonal, xp.exp(ix.get(free, diagonal))),)

@@ -1,0 +1,82 @@
+"""The remaining features under jit, each beside the way it is written in native JAX."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from numpy import s_
+
+import jindex as jx
+from benchmarks.accesses import BF16, data, distinct, ints, named
+from benchmarks.timing import jitted_race
+
+
+def features():
+    x, rows, columns = data((1000, 1000)), ints(1000, 300), ints(999, 400)
+    start = ints(1000)
+    yield from _with_gradient(
+        "oindex read",
+        lambda x, r, c: x[r[:, None], c],
+        lambda x, r, c: jx.at(x).oindex[r, c].get(),
+        *(x, rows, columns),
+    )
+    yield from _with_gradient(
+        "chained read",
+        lambda x, r, c: x[r][:, c],
+        lambda x, r, c: jx.at(x)[r][:, c].get(),
+        *(x, rows, columns),
+    )
+    yield from _with_gradient(
+        "sum of a prefix",
+        lambda x, n: jnp.where(jnp.arange(1000)[:, None] < n, x, 0).sum(),
+        lambda x, n: jx.at(x)[:n].sum(),
+        *(x, start),
+    )
+    yield from _with_gradient(
+        "ring write of columns",
+        lambda x, i, v: x.at[:, (i + jnp.arange(200)) % 1000].set(v),
+        lambda x, i, v: jx.setitem(x, s_[:, jx.window(i, 200)], v, mode="wrap"),
+        *(x, start, x[:, :200]),
+    )
+    for size, step in ((5, 1), (8, 4), (400, 160)):
+        yield from _with_gradient(
+            f"sliding windows of {size}, {step} apart",
+            functools.partial(_windows_by_index, size, step),
+            functools.partial(jx.sliding_window_view, window_shape=size, axis=1, step=step),
+            data((16, 20_000)),
+        )
+    for update in ("multiply", "max", "divide", "power", "apply"):
+        for kind, index in (("distinct", distinct(20_000, 5000)), ("repeated", ints(20_000, 5000))):
+            yield f"{update} at {kind} rows", functools.partial(_updated, update, index)
+    for count in (512, 8192):
+        yield named(
+            f"grad of {count} rows of",
+            "get",
+            (32_000, 256),
+            ints(32_000, count),
+            BF16,
+            gradient=True,
+        )
+
+
+def _windows_by_index(size, step, x):
+    return x[:, jnp.arange(0, x.shape[1] - size + 1, step)[:, None] + jnp.arange(size)]
+
+
+def _with_gradient(name, native, ours, *arguments):
+    def gradient(function):
+        return jax.grad(lambda *arguments: (function(*arguments) ** 2).sum())
+
+    functions = {"native": native, "jindex": ours}
+    gradients = {rival: gradient(function) for rival, function in functions.items()}
+    yield name, functools.partial(jitted_race, functions, *arguments)
+    yield f"grad of {name}", functools.partial(jitted_race, gradients, *arguments)
+
+
+def _updated(update, index):
+    def function(at, x, index, value):
+        return getattr(at(x)[index], update)(jnp.sin if update == "apply" else value)
+
+    rivals = {"native": lambda x: x.at, "jindex": jx.at}
+    functions = {rival: functools.partial(function, at) for rival, at in rivals.items()}
+    return jitted_race(functions, 1 + data((20_000, 32)) / 8, index, 1 + data((5000, 32)) / 64)
