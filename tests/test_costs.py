@@ -13,7 +13,7 @@ from jindex._dispatch.binding import clear_caches
 from tests.support import assert_same, op_names, primitives
 
 RNG = np.random.default_rng(0)
-X = RNG.integers(0, 9, (40, 1024)).astype(np.float32)
+X = RNG.integers(0, 9, (80, 1024)).astype(np.float32)
 COLUMNS = RNG.integers(-1024, 1024, 130).astype(np.int32)
 
 
@@ -80,7 +80,7 @@ def test_nothing_is_looped_over_or_merged_where_it_could_be_sharded():
 
 def test_several_index_arrays_become_one():
     rows, columns = (RNG.integers(-n, n + 2, (50, 30)) for n in X.shape)
-    inside, expected = (rows < 40) & (columns < 1024), X.copy()
+    inside, expected = (rows < 80) & (columns < 1024), X.copy()
     np.add.at(expected, (rows[inside], columns[inside]), 1)
     assert_same(jax.jit(lambda *i: jx.at(X)[i].add(1, mode="drop"))(rows, columns), expected)
     scatter = jx.plan(X, (rows, columns), "add", mode="drop").ops[-2]

@@ -35,11 +35,8 @@ class Indexer:
             for source in others
             if source in self.collapsed or address.starts[source] != Affine()
         ) or (others[0],)
-        self._on_host = None
-        starts, costs = [address.starts[source] for source in self.indexed], positions.costs
-        is_known = all(isinstance(atom, Axis) for start in starts for atom, _ in start.terms)
-        if is_known and costs.is_dense(costs.host_indices, math.prod(self.frame.shape), 1):
-            self._on_host = _known_indices(starts, self.frame).astype(positions.dtype)
+        starts = [address.starts[source] for source in self.indexed]
+        self._on_host = known_indices(positions, starts, self.frame)
         self._columns = [positions.affine(start, self.frame) for start in starts]
         self.window_dimensions = tuple(
             d for d, a in enumerate(address.axes) if a in address.windows
@@ -73,11 +70,16 @@ class Indexer:
         return self.window_dimensions, self.collapsed, self.indexed, *batch
 
 
-def _known_indices(starts: list[Affine], frame: Frame) -> Any:
+def known_indices(positions: Positions, starts: list[Affine], frame: Frame) -> Any:
+    """The index as a NumPy array, or None unless it is known in advance and small."""
+    is_known = all(isinstance(atom, Axis) for start in starts for atom, _ in start.terms)
+    costs = positions.costs
+    if not (is_known and costs.is_dense(costs.host_indices, math.prod(frame.shape), 1)):
+        return None
     grids = dict(zip(frame.axes, np.indices(frame.shape), strict=True))
     columns = [np.full(frame.shape, start.constant) for start in starts]
     for column, start in zip(columns, starts, strict=True):
         for atom, factor in start.terms:
             assert isinstance(atom, Axis)
             column += factor * grids[atom.axis]
-    return np.stack(columns, -1)
+    return np.stack(columns, -1).astype(positions.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower import fences
-from jindex._lower.addresses import Indexer
+from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import in_steps, take
@@ -142,6 +142,9 @@ def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:
 
 def _offsets(rows: Rows, positions: Positions, numbers: int) -> jax.Array:
     """What each step adds to an index of so many numbers."""
-    offsets = spread_to(positions.affine(rows.offset, Frame(rows.axes, rows.shape)), rows.shape)
+    frame = Frame(rows.axes, rows.shape)
+    offsets = known_indices(positions, [rows.offset], frame)
+    if offsets is None:
+        offsets = spread_to(positions.affine(rows.offset, frame), rows.shape)
     column = lax.reshape(offsets, (offsets.size, 1))
     return lax.pad(column, positions.scalar(0), [(0, 0, 0), (0, numbers - 1, 0)])

@@ -60,11 +60,15 @@ class Costs:
 
     # With fewer points, a reshape can cost more than it saves, by hiding an in-place update.
     merged_points: float = ALWAYS
-    # A loop has to be compiled, and each step has a price. The fewest elements, in all and a step:
+    # A loop doubles the time to compile, and each step has a price. The fewest elements, in all and
+    # in a step:
     looped_size: float = ALWAYS
     looped_step: float = 32
+    # Fewer will do where the loop saves an index for each element of a strided grid.
+    looped_grid: float = ALWAYS
     # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
-    # and evict each other. Then far shorter steps pay.
+    # and evict each other. Then far fewer pay.
+    aliased_size: float = ALWAYS
     aliased_step: float = 4
     aliased_pitch_bytes: int = 256
     cache_bytes: int = 256 * 1024
@@ -150,13 +154,15 @@ class Costs:
             gathered, max(self.regathered * source, self.regathered_size)
         )
 
-    def loops_over(self, rows: Dim, elements: Dim, pitch: int = 1) -> bool:
+    def loops_over(self, rows: Dim, elements: Dim, pitch: int = 1, is_grid: bool = False) -> bool:
         """Whether to loop over `rows`, `pitch` bytes apart, to move `elements` in all."""
-        if not (is_at_least(rows, 2) and is_at_least(elements, self.looped_size)):
+        if not (is_at_least(rows, 2) and _is_static(elements)):
             return False
+        size, step = self.looped_grid if is_grid else self.looped_size, self.looped_step
         alias = pitch & -pitch
-        thrashes = alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes
-        return is_at_least(elements // rows, self.aliased_step if thrashes else self.looped_step)
+        if alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes:
+            size, step = self.aliased_size, self.aliased_step
+        return bool(elements >= max(size, step * rows))
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
@@ -213,7 +219,9 @@ ONE_CPU = replace(CPU, merged_points=1024)
 LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,
-    looped_size=1 << 11,
+    looped_size=1 << 16,
+    looped_grid=1 << 11,
+    aliased_size=1 << 11,
     looped_step=32 if _BARRIERS_HOLD else 128,
     aliased_step=4 if _BARRIERS_HOLD else 32,
     converted_step=128 if _BARRIERS_HOLD else 512,

@@ -44,7 +44,9 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
             moves[source], starts[source] = start, Affine()
     axes = tuple(axis for move in moves.values() for axis in move.axes)
     shape = tuple(address.shape[address.axes.index(axis)] for axis in axes)
-    if not (moves and _loops_over(b, x, address, math.prod(shape), max(moves))):
+    is_grid = starts != list(address.starts)
+    leads = bool(moves) and address.axes[: len(axes)] == axes  # or the loop would need a transpose
+    if not (leads and _loops_over(b, x, address, math.prod(shape), max(moves), is_grid)):
         return None
     steps = (move * math.prod(x.shape[source + 1 : last + 1]) for source, move in moves.items())
     in_a_row = replace(_without(address, axes), starts=tuple(starts))
@@ -80,9 +82,11 @@ def looped_axes(b: Builder, x: Wire, address: Address) -> int:
     )
 
 
-def _loops_over(b: Builder, x: Wire, address: Address, rows: Dim, innermost: int) -> bool:
+def _loops_over(
+    b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
+) -> bool:
     pitch = math.prod(x.shape[innermost + 1 :]) * x.dtype.itemsize
-    return _is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch)
+    return _is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch, is_grid)
 
 
 def _without(address: Address, axes: tuple[int, ...]) -> Address:

@@ -32,7 +32,7 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
     folds, rows = _folds(b, x, geometry), b.lanes * math.prod(geometry.lengths[:last])
     is_grid = sum(track.step > 1 or track.backwards for track in geometry.tracks) > 1
-    if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths))):
+    if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths), is_grid=True)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
     is_window = rows == 1 or not _covers_most(b, x, geometry)
     bound = costs.interleave / (costs.window_handicap if is_window else 1)
