@@ -46,6 +46,21 @@ def test_columns_are_written_row_by_row(op, rows):
     assert donating.memory_analysis().temp_size_in_bytes < X.nbytes / 4
 
 
+@pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.int4])
+def test_a_type_that_xla_converts_is_not(dtype):
+    x = jax.ShapeDtypeStruct(X.shape, dtype)
+    assert "scan" not in primitives(lambda x: jx.setitem(x, s_[:, COLUMNS], x[:, :130]), x)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_no_loop_converts_all_of_x(dtype):
+    def write(x):
+        return jx.setitem(x, s_[:, COLUMNS], x[:, :130])
+
+    text = jax.jit(write).lower(jax.ShapeDtypeStruct(X.shape, dtype)).compile().as_text()
+    assert " while(" not in text or f"f32[{X.size}]" not in text
+
+
 def test_a_looped_sum_transposes():
     def add(x, value):
         return jx.at(x)[:, COLUMNS].add(value)

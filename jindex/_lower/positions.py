@@ -153,7 +153,9 @@ class Positions:
             case e.Flags(mask):
                 return lax.reshape(self.operands[mask.slot], table.shape)
             case e.Ranks(mask):
-                return self._packed(mask).ranks()
+                # Fused into a gather of rows, each rank would be counted for every element.
+                ranks = self._packed(mask).ranks()
+                return lax.optimization_barrier(ranks) if self.costs.fence == "barrier" else ranks
             case e.Count(mask):
                 return self._packed(mask).count()
             case e.CommonLength(lengths, longest):

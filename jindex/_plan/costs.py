@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from jindex._parse.entries import Dim
+from jindex._parse.entries import Dim, DType
 
 NEVER = 0
 ALWAYS = math.inf
@@ -139,6 +139,13 @@ class Costs:
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)
 
+    def for_dtype(self, dtype: DType) -> "Costs":
+        """To scatter a narrow float or a packed int, XLA may convert all of x, in each step."""
+        is_native = dtype.itemsize >= (2 if _IS_NEW_XLA else 4) or dtype.kind in "biu"
+        if is_native or self.looped_size == ALWAYS:
+            return self
+        return replace(ONE_CPU, converted_step=self.converted_step)
+
     def for_set(self, elements: Dim) -> "Costs":
         if not _is_static(elements) or elements >= self.handover:
             return self
@@ -190,15 +197,16 @@ def _is_static(*sizes: Dim) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-# Older XLA drops barriers before it fuses, but cannot see through a cond.
-_BARRIERS_HOLD = jax.__version_info__ >= (0, 12, 2)
+# Older XLA drops barriers before it fuses, though it cannot see through a cond. It also scatters
+# half precision through float32, and does not compile a loop of scatters into one kernel.
+_IS_NEW_XLA = jax.__version_info__ >= (0, 12, 2)
 
 PLAIN = Costs()
 CPU = Costs(
     interleave=12,
     grid_interleave=12,
     handover=100_000,
-    whole_size=1 << 14 if _BARRIERS_HOLD else ALWAYS,
+    whole_size=1 << 14 if _IS_NEW_XLA else ALWAYS,
     words_sparsity=5,
     inverse_gather=4,
     inverse_gradient=8,
@@ -207,24 +215,24 @@ CPU = Costs(
     gathered_span=4,
     stacked_window=8,
     fold_steps=True,
-    folded_gradient_size=1 << 13 if _BARRIERS_HOLD else ALWAYS,
-    regathered=2 if _BARRIERS_HOLD else ALWAYS,
+    folded_gradient_size=1 << 13 if _IS_NEW_XLA else ALWAYS,
+    regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     in_order=True,
-    fence="barrier" if _BARRIERS_HOLD else "cond",
+    fence="barrier" if _IS_NEW_XLA else "cond",
 )
 # Merging an axis, or looping over it, would gather an array that is sharded along it.
 ONE_CPU = replace(CPU, merged_points=1024)
-# Newer XLA compiles a loop of small scatters into one kernel, which makes a step far cheaper.
+# Where neither vmap nor forward mode is running.
 LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,
     looped_size=1 << 16,
     looped_grid=1 << 11,
     aliased_size=1 << 11,
-    looped_step=32 if _BARRIERS_HOLD else 128,
-    aliased_step=4 if _BARRIERS_HOLD else 32,
-    converted_step=128 if _BARRIERS_HOLD else 512,
+    looped_step=32 if _IS_NEW_XLA else 128,
+    aliased_step=4 if _IS_NEW_XLA else 32,
+    converted_step=128 if _IS_NEW_XLA else ALWAYS,
 )
 
 

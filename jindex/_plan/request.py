@@ -55,6 +55,7 @@ def fitted(request: Request) -> Selection:
 def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     selection, op = fitted(request), request.op
     requirements = selection.requirements + _exponent_requirements(request.exponents)
+    costs = costs.for_dtype(request.dtype)
     has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
     if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
         costs = costs.for_set(request.lanes * selection.size)
