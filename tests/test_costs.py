@@ -109,6 +109,24 @@ def test_long_half_precision_rows_are_summed_in_f32(rows):
     assert added[:3, 0].tolist() == [512, 512, 0]
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32])
+@pytest.mark.parametrize("shapes", [("4, 512", "n"), ("n, 512", "300"), ("80, 1024", "n, 2")])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_symbolic_sizes_export(axis, shapes, dtype):
+    def function(x, i):
+        index = (*[s_[:]] * axis, i)
+        rows, pullback = jax.vjp(lambda x: jx.getitem(x, index, mode="clip"), x)
+        return jx.at(x)[index].add(rows, mode="clip"), pullback(rows)
+
+    scope = jax.export.SymbolicScope()
+    x, i = (jax.export.symbolic_shape(shape, scope=scope) for shape in shapes)
+    types = jax.ShapeDtypeStruct(x, dtype), jax.ShapeDtypeStruct(i, np.int32)
+    x, i = ([n if isinstance(n, int) else 6 for n in shape] for shape in (x, i))
+    arguments = numbered(x).astype(dtype), RNG.integers(0, 4, i, np.int32)
+    exported = jax.export.export(jax.jit(function))(*types)
+    jax.tree.map(assert_same, exported.call(*arguments), function(*arguments))
+
+
 def test_the_gradient_of_short_windows_needs_no_scatter():
     gradient = jax.jit(jax.grad(lambda x: jx.sliding_window_view(x, 3, axis=1).sum()))
     assert "scatter-add" not in primitives(gradient, X)
