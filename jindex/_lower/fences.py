@@ -32,9 +32,7 @@ def materialised(fence: str | None, array: jax.Array) -> jax.Array:
     return apart(fence, lambda same: same, array)
 
 
-def overwrite(
-    fence: str | None, put: Write, add: Write, x: Any, indices: Any, value: Any
-) -> jax.Array:
+def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
     """`put(x, indices, value)`, with a gradient that stays linear in a loop.
 
     The transpose of an overwrite reads a window of the cotangent and then clears it. Left alone,

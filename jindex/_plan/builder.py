@@ -21,6 +21,11 @@ class Wire(NamedTuple):
     dtype: DType
     axes: Axes = ()
 
+    @property
+    def varying(self) -> set[int | None]:
+        """The result axes along which the array is not merely broadcast."""
+        return {axis for axis, n in zip(self.axes, self.shape, strict=True) if n != 1}
+
     def along(self, axes: Axes) -> "Wire":
         return self._replace(axes=tuple(axes))
 

@@ -71,22 +71,22 @@ class _Writer:
         x = into or self.x
         shape, address, rows = self._flat(update, x, data)
         if rows:
-            varying = {a for a, n in zip(data.axes, data.shape, strict=True) if n != 1}
-            is_same = varying.isdisjoint(rows.axes) and not b.requires_grad
+            is_same = data.varying.isdisjoint(rows.axes) and not b.requires_grad
             steps = (1,) * len(rows.shape) if is_same else rows.shape
             data = b.arrange(data, rows.axes + address.axes, steps + address.shape)
         else:
             data = self.laid_out(b.cast(data, x.dtype))
         fence = None
         if is_set and b.requires_grad:
-            fence = b.costs.fence_for(math.prod(x.shape), math.prod(data.shape))
+            sizes = math.prod(x.shape), math.prod(data.shape)
+            fence = b.costs.fence if rows else b.costs.fence_for(*sizes)
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
             data,
             at=address,
             rows=rows,
-            fence=b.costs.fence if rows and is_set and b.requires_grad else fence,
+            fence=fence,
             update=update,
             where=selection.conditions,
             unique=duplicates is None or (is_set and not in_order),
@@ -142,7 +142,7 @@ class _Writer:
             b.is_for_tangents, value = True, b.cast(value, wide)
         # The accumulator is as large as the value or as x, whichever is smaller.
         is_sparse = b.costs.is_dense(1, math.prod(self.address.shape), math.prod(x.shape))
-        if b.is_for_tangents or not is_sparse:
+        if b.requires_grad or not is_sparse:
             return b.cast(self.scatter(update, value, into=b.cast(x, wide)), x.dtype)
         return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
 

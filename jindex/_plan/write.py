@@ -46,9 +46,7 @@ def _aligned(b: Builder, value: Wire, selection: Selection) -> Wire:
 
 
 def _spread(b: Builder, selection: Selection, value: Wire | None) -> tuple[Selection, Wire | None]:
-    varying = (
-        {a for a, n in zip(value.axes, value.shape, strict=True) if n != 1} if value else set()
-    )
+    varying = value.varying if value else set()
 
     def over_mask(axis: int, length: int) -> bool:
         if axis not in varying:
