@@ -1,5 +1,7 @@
 """The cost rules pick the plans they are meant to, at the sizes where they apply."""
 
+import math
+import re
 from unittest import mock
 
 import jax
@@ -10,7 +12,8 @@ from numpy import s_
 
 import jindex as jx
 from jindex._dispatch.binding import clear_caches
-from tests.support import assert_same, op_names, primitives
+from jindex._plan.costs import CPU
+from tests.support import assert_same, equations, op_names, primitives
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 9, (80, 1024)).astype(np.float32)
@@ -46,8 +49,50 @@ def test_columns_are_written_row_by_row(op, rows):
     assert donating.memory_analysis().temp_size_in_bytes < X.nbytes / 4
 
 
+LONG_SLICES = [
+    ((70_001,), s_[1::7]),
+    ((70_051,), s_[-2::-7]),  # a prime number of elements
+    ((30_001, 8), s_[::5, 2]),
+    ((20_001, 11), s_[::3, ::5]),
+    ((3001, 7, 9), s_[::-3, 1::3, ::4]),
+    ((601, 601), s_[::5, ::7]),
+]
+
+
+@pytest.mark.parametrize(("shape", "index"), LONG_SLICES)
+@pytest.mark.parametrize("op", ["set", "add", "multiply", "divide", "apply"])
+def test_a_long_slice_is_written_without_an_index_of_its_size(shape, index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(jnp.negative if op == "apply" else value)
+
+    x, expected = numbered(shape), numbered(shape)
+    value = 2 ** numbered(x[index].shape)
+    ufunc = getattr(np, op, lambda old, value: value if op == "set" else -old)
+    expected[index] = ufunc(x[index], value)
+    assert np.asarray(jax.jit(write)(x, value)).tobytes() == expected.tobytes()
+    outputs = [v.aval for e in equations(jax.make_jaxpr(write)(x, value)) for v in e.outvars]
+    assert all(aval.size < value.size / 4 for aval in outputs if aval.dtype.kind == "i")
+
+
+@pytest.mark.parametrize(("shape", "index"), LONG_SLICES)
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_nor_does_its_gradient_keep_one(shape, index, op):
+    def pulled_back(cotangent, x, value):
+        return jax.vjp(lambda x, v: getattr(jx.at(x)[index], op)(v), x, value)[1](cotangent)
+
+    x, expected = numbered(shape), numbered(shape)
+    expected[index] *= op == "add"
+    arguments = x, x, x[index]
+    jax.tree.map(assert_same, jax.jit(pulled_back)(*arguments), (expected, x[index]))
+    if CPU.fence == "cond":
+        pytest.skip("older XLA is fenced by a cond, which keeps the index as an operand")
+    text = jax.jit(pulled_back).lower(*arguments).compile().as_text()
+    kept = re.findall(r"= s32\[([\d,]+)\]", text[text.index("ENTRY") :])
+    assert all(math.prod(map(int, sizes.split(","))) < x[index].size / 4 for sizes in kept)
+
+
 @pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.int4])
-def test_a_type_that_xla_converts_is_not(dtype):
+def test_a_type_that_xla_converts_is_not_looped_over(dtype):
     x = jax.ShapeDtypeStruct(X.shape, dtype)
     assert "scan" not in primitives(lambda x: jx.setitem(x, s_[:, COLUMNS], x[:, :130]), x)
 

@@ -106,7 +106,8 @@ def _around_function(plan: Plan) -> Program:
 @functools.lru_cache(maxsize=1024)
 def _apply_task(request: Request) -> tuple[Task, Program]:
     task = _task(request)
-    return task, _around_function(task.functional)
+    plan = task.plain if task.functional.is_for_tangents else task.functional
+    return task, _around_function(plan)
 
 
 PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _around_function, _apply_task)

@@ -73,6 +73,8 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     def row_by_row(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
         within_row, offsets = indices
 
+        # Or a gradient would store each step's index, and so build the whole of it after all.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
         def step(x: Any, offset: Any, row: Any) -> jax.Array:
             moved = lax.add(within_row, lax.broadcast_to_rank(offset, within_row.ndim))
             return at_once(update, x, moved, row)
@@ -84,8 +86,8 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     route, indices = at_once, _indices(op, positions, indexer)
     if op.rows:
         route, indices = row_by_row, (indices, _offsets(op.rows, positions, indices.shape[-1]))
-    if op.fence is None:
-        return route(op.update, x, indices, value)
+    if op.fence is None or op.update != "set":
+        return fences.apart(op.fence, lambda x, v: route(op.update, x, indices, v), x, value)
     write, add = (functools.partial(route, update) for update in ("set", "add"))
     return fences.overwrite(op.fence, write, add, x, indices, value)
 

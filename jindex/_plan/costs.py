@@ -66,6 +66,8 @@ class Costs:
     looped_step: float = 32
     # Fewer will do where the loop saves an index for each element of a strided grid.
     looped_grid: float = ALWAYS
+    # Where that grid has no rows to loop over, a step takes up to this many elements.
+    block: int = 512
     # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
     # and evict each other. Then far fewer pay.
     aliased_size: float = ALWAYS
@@ -171,6 +173,13 @@ class Costs:
             size, step = self.aliased_size, self.aliased_step
         return bool(elements >= max(size, step * rows))
 
+    def block_length(self, rows: Dim, row: Dim) -> int | None:
+        """How many rows make a step. A block that leaves some over costs a copy of the value."""
+        if not is_at_least(rows * row, max(self.looped_grid, 2 * self.block)):
+            return None
+        longest = max(self.block // row, 1)
+        return next((n for n in range(longest, longest // 4, -1) if rows % n == 0), int(longest))
+
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
             return "sort"
@@ -229,6 +238,7 @@ LOOPING = replace(
     inverse_gather=2.5,
     looped_size=1 << 16,
     looped_grid=1 << 11,
+    block=512 if _IS_NEW_XLA else 1024,
     aliased_size=1 << 11,
     looped_step=32 if _IS_NEW_XLA else 128,
     aliased_step=4 if _IS_NEW_XLA else 32,

@@ -23,11 +23,11 @@ class Flat(NamedTuple):
 
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
-    if not (_is_small(x) and is_at_least(math.prod(address.points_shape), b.costs.merged_points)):
+    if not (is_small(x) and is_at_least(math.prod(address.points_shape), b.costs.merged_points)):
         return Flat(x.shape, address)
     last = _last_indexed(address)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
-    return _merged(x.shape, address, first, last)
+    return with_axes_merged(x.shape, address, first, last)
 
 
 def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | None:
@@ -50,7 +50,7 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
         return None
     steps = (move * math.prod(x.shape[source + 1 : last + 1]) for source, move in moves.items())
     in_a_row = replace(_without(address, axes), starts=tuple(starts))
-    return _merged(x.shape, in_a_row, 0, last)._replace(
+    return with_axes_merged(x.shape, in_a_row, 0, last)._replace(
         rows=Rows(sum(steps, Affine()), axes, shape)
     )
 
@@ -87,7 +87,7 @@ def _loops_over(
     b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
 ) -> bool:
     pitch = math.prod(x.shape[innermost + 1 :]) * x.dtype.itemsize
-    return _is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch, is_grid)
+    return is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch, is_grid)
 
 
 def _without(address: Address, axes: tuple[int, ...]) -> Address:
@@ -95,7 +95,7 @@ def _without(address: Address, axes: tuple[int, ...]) -> Address:
     return replace(address, axes=tuple(kept), shape=tuple(kept.values()))
 
 
-def _is_small(x: Wire) -> bool:
+def is_small(x: Wire) -> bool:
     size = math.prod(x.shape)
     return isinstance(size, int) and size <= INT32_MAX
 
@@ -104,7 +104,7 @@ def _last_indexed(address: Address) -> int:
     return max((source for source, start in enumerate(address.starts) if start.axes), default=0)
 
 
-def _merged(shape: Shape, address: Address, first: int, last: int) -> Flat:
+def with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> Flat:
     start = Affine()
     for source in range(first, last + 1):
         start = start * shape[source] + address.starts[source]

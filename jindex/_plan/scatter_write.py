@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 
 from jindex._normalise.selection import Selection
-from jindex._plan import flat, ops
+from jindex._plan import blocks, flat, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
 from jindex._plan.gather_read import gather
 from jindex._plan.geometry import Geometry, Track, survey
 from jindex._plan.ops import SUMS
+from jindex._plan.view_read import read_view
 
 
 def write_points(
@@ -70,16 +71,24 @@ class _Writer:
             in_order = not b.costs.is_dense(b.costs.settled_points, math.prod(duplicates.shape), 1)
         x = into or self.x
         shape, address, rows = self._flat(update, x, data)
+        fence = None
+        if is_set and b.requires_grad:
+            sizes = math.prod(x.shape), math.prod(self.address.shape)
+            fence = b.costs.fence if rows else b.costs.fence_for(*sizes)
+        if not rows and (block := blocks.block_length(b, x, self.geometry)):
+            if not b.requires_grad:
+                return blocks.write_blocks(b, x, self.address, block, update, data)
+            # XLA fuses the index into the gather that transposes a sum, so only a set has to loop.
+            b.is_for_tangents = True
+            if is_set:
+                zero = b.emit(ops.Full, fill=0, dtype=x.dtype)
+                x, update = blocks.write_blocks(b, x, self.address, block, "set", zero), "add"
         if rows:
             is_same = data.varying.isdisjoint(rows.axes) and not b.requires_grad
             steps = (1,) * len(rows.shape) if is_same else rows.shape
             data = b.arrange(data, rows.axes + address.axes, steps + address.shape)
         else:
             data = self.laid_out(b.cast(data, x.dtype))
-        fence = None
-        if is_set and b.requires_grad:
-            sizes = math.prod(x.shape), math.prod(data.shape)
-            fence = b.costs.fence if rows else b.costs.fence_for(*sizes)
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
@@ -147,6 +156,9 @@ class _Writer:
         return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
 
     def _old(self) -> Wire:
+        view = survey(self.geometry.selection)
+        if not view.points:
+            return self.laid_out(read_view(self.b, self.x, view))
         return gather(self.b, self.x, self.geometry, self.geometry.points)
 
 
