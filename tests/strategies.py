@@ -50,6 +50,7 @@ STRATEGIES = {
     "merged": replace(_MERGED, words_size=0, words_sparsity=0),
     "looped": replace(_MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_step=0),
     "blocks": replace(_MERGED, fold_steps=False, looped_grid=0, looped_step=ALWAYS, block=2),
+    "walked": replace(_MERGED, walked=ALWAYS, walked_gradient=ALWAYS, vectorised_step=2),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),
     "by_sort": replace(PLAIN, sort_cost=0),
     "barrier": replace(_FENCED, fence="barrier"),

@@ -106,6 +106,39 @@ def test_no_loop_converts_all_of_x(dtype):
     assert " while(" not in text or f"f32[{X.size}]" not in text
 
 
+@pytest.mark.parametrize(
+    "index", [np.array([3, 1, 3, -77, 3]), s_[2:6, np.array([[5, 9], [9, 9]])]]
+)
+@pytest.mark.parametrize("op", ["divide", "power"])
+@pytest.mark.parametrize("is_scalar", [False, True])
+def test_an_update_without_a_scatter_is_walked_in_place(index, op, is_scalar):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    value, expected = np.float32(2) if is_scalar else 1 + numbered(X[index].shape) % 2, X.copy()
+    getattr(np, op).at(expected, index, value)
+    np.testing.assert_allclose(jax.jit(write)(X, value), expected, rtol=1e-6)
+    assert "sort" not in primitives(write, X, value)
+    donating = jax.jit(write, donate_argnums=0).lower(X, value).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < X.nbytes / 10
+
+
+@pytest.mark.parametrize("width", [1, 3, 64])
+def test_no_step_of_a_walks_gradient_copies_x(width):
+    def loss(x, index):
+        return jx.at(x)[index].apply(jnp.sin).sum()
+
+    x, index = numbered((5003, width)), RNG.integers(0, 5003, 50)
+    text = jax.jit(jax.grad(loss)).lower(x, index).compile().as_text()
+    assert not re.search(rf"f32\[5003,{width}\]\S* copy\(", text[: text.index("ENTRY")])
+
+
+def test_an_eager_apply_has_no_loop_to_compile():
+    index = np.array([1, 1, 2])
+    assert "Walk" not in op_names(jx.plan(X, s_[index, 0], "apply"))
+    assert "Walk" in op_names(jx.plan(X, s_[jax.ShapeDtypeStruct((3,), np.int32), 0], "apply"))
+
+
 def test_a_looped_sum_transposes():
     def add(x, value):
         return jx.at(x)[:, COLUMNS].add(value)

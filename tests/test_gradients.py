@@ -105,6 +105,13 @@ def test_derivatives_of_every_strategy(strategy, rng):
         compare_random(rng, rng.pick("get", "set", "set", "add", "multiply"))
 
 
+@pytest.mark.parametrize("op", ["multiply", "divide", "power", "apply"])
+@randomised
+def test_derivatives_of_walks(op, rng):
+    with forced(STRATEGIES["walked"]):
+        compare_random(rng, op)
+
+
 @pytest.mark.parametrize("strategy", ["cpu", "plain"])
 @randomised
 def test_derivatives_of_traced_selections(strategy, rng):

@@ -12,7 +12,7 @@ from jindex._dispatch import sharding
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._plan.costs import costs_for
-from jindex._plan.ops import Combine, Fold, Op
+from jindex._plan.ops import Combine, Fold, Op, Walk
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, Request, fitted, make_plan
 
@@ -82,7 +82,7 @@ def on_ref(program: Program, writes: bool) -> Program:
 @functools.lru_cache(maxsize=1024)
 def _around_function(plan: Plan) -> Program:
     """A plan for `apply`, with all but the op that calls the user's function jitted."""
-    spot = next((n for n, op in enumerate(plan.ops) if isinstance(op, Combine | Fold)), 0)
+    spot = next((n for n, op in enumerate(plan.ops) if isinstance(op, Combine | Fold | Walk)), 0)
     before, middle, after = plan.ops[:spot], plan.ops[spot : spot + 1], plan.ops[spot + 1 :]
 
     def jitted(steps: tuple[Op, ...], wanted: set[str]) -> Program:

@@ -80,6 +80,8 @@ def make_request(
     if op == "power" and dtype.kind == "i":
         exponents = parse_exponents(values[0], options, operands)
     request = Request(x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
+    if op == "apply" and not operands.staged:  # its loop would be compiled anew on each call
+        return request._replace(may_loop=False)
     if operands.eager:
         return request
     return request._replace(

@@ -1,6 +1,7 @@
 """Gathers and scatters along one axis, for the arrays that lowering makes for itself."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from jax import lax
@@ -17,9 +18,11 @@ def put(
     return scatter(table, lax.expand_dims(slots, [1]), values, numbers, mode="drop")
 
 
-def in_steps(write: Callable[..., jax.Array], table: jax.Array, *rows: jax.Array) -> jax.Array:
+def in_steps(
+    write: Callable[..., jax.Array], table: jax.Array, *rows: Any, length: int | None = None
+) -> jax.Array:
     """`table = write(table, *row)` for each row in turn."""
-    return lax.scan(lambda table, row: (write(table, *row), None), table, rows)[0]
+    return lax.scan(lambda table, row: (write(table, *row), None), table, rows, length)[0]
 
 
 def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:

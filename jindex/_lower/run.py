@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,6 +18,7 @@ from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
+from jindex._lower.windows import add_to_window, overwrite_window, put_window, walk
 from jindex._normalise.expressions import Affine
 from jindex._parse.entries import Operand
 from jindex._plan import ops
@@ -159,30 +159,22 @@ def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -
 
 @_rule
 def _view_copy(op: ops.ViewCopy, context: Context, x: Any, value: Any) -> Any:
-    return _put_window(x, context.starts(op), value)
+    return put_window(x, context.starts(op), value)
 
 
 @_rule
 def _overwrite(op: ops.Overwrite, context: Context, x: Any, value: Any) -> Any:
-    starts = context.starts(op)
-    if op.fence is None:
-        return _put_window(x, starts, value)
-    return fences.overwrite(op.fence, _put_window, _add_to_window, x, starts, value)
+    return overwrite_window(op.fence, x, context.starts(op), value)
 
 
 @_rule
 def _add_window(op: ops.AddWindow, context: Context, x: Any, value: Any) -> Any:
-    return _add_to_window(x, context.starts(op), value if op.update == "add" else lax.neg(value))
+    return add_to_window(x, context.starts(op), value if op.update == "add" else lax.neg(value))
 
 
-def _add_to_window(x: Any, starts: Any, value: Any) -> jax.Array:
-    axes = tuple(range(x.ndim))
-    numbers = lax.ScatterDimensionNumbers(axes, (), axes)
-    return lax.scatter_add(x, jnp.stack(starts), value, numbers, unique_indices=True, mode="clip")
-
-
-def _put_window(x: Any, starts: Any, value: Any) -> jax.Array:
-    return lax.dynamic_update_slice(x, value, starts, allow_negative_indices=False)
+@_rule
+def _walk(op: ops.Walk, context: Context, x: Any, *value: Any) -> Any:
+    return walk(op, context, functools.partial(combine, op.update, context.function), x, *value)
 
 
 @_rule

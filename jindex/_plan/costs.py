@@ -126,6 +126,11 @@ class Costs:
     pair_cost: float = 1
     table_cost: float = 1
     sort_cost: float = 16
+    # An update that no scatter can do is quicker point by point than by finding its duplicates. The
+    # most elements in a point, without a gradient and with one:
+    walked: float = NEVER
+    walked_gradient: float = NEVER
+    vectorised_step: float = ALWAYS  # from this many elements, a point's update is computed apart
     # An eager `apply` takes up to this many rounds over duplicates before it compiles a scan.
     eager_rounds: int = 64
 
@@ -236,6 +241,9 @@ ONE_CPU = replace(CPU, merged_points=1024)
 LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,
+    walked=ALWAYS,
+    walked_gradient=ALWAYS if _IS_NEW_XLA else 4,
+    vectorised_step=4 if _IS_NEW_XLA else ALWAYS,
     looped_size=1 << 16,
     looped_grid=1 << 11,
     block=512 if _IS_NEW_XLA else 1024,

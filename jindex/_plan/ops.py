@@ -197,6 +197,16 @@ class Scatter(Op):
     rows: Rows | None = None
 
 
+class Walk(Op):
+    """Read, update and write each point in turn, so that duplicates need no care."""
+
+    at: Address
+    update: str
+    where: tuple[Within, ...]
+    update_fence: str | None = None
+    fence: str | None = None
+
+
 class Materialise(Op):
     """Compute an array once, where XLA would fuse it into each of its consumers."""
 

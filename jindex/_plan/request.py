@@ -118,7 +118,8 @@ def _exponent_requirements(exponents: Operand | None) -> tuple[Requirement, ...]
 
 
 def _is_view(request: Request, b: Builder, requires_grad: bool) -> bool:
-    is_indexed = any(isinstance(op, ops.Gather | ops.Scatter | ops.InverseGather) for op in b.ops)
+    indexed = ops.Gather | ops.Scatter | ops.InverseGather | ops.Walk
+    is_indexed = any(isinstance(op, indexed) for op in b.ops)
     if request.op in READS:
         return request.op == "get" and not is_indexed
     is_masked = any(isinstance(op, ops.Select | ops.Combine) and op.where for op in b.ops)

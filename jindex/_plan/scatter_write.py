@@ -40,7 +40,7 @@ def write_points(
 
     writer = _Writer(b, x, geometry, None if selection.unique else duplicates)
     if value is None:
-        return writer.combine(update, once)
+        return writer.combine(update, once, None)
     if update == "set":
         return writer.scatter("set", value)
     is_direct = value.dtype == x.dtype and (selection.unique or not once)
@@ -50,7 +50,7 @@ def write_points(
     has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
     if is_direct and has_scatter:
         return writer.scatter(update, value)
-    return writer.combine(update, once, writer.laid_out(value))
+    return writer.combine(update, once, value)
 
 
 class _Writer:
@@ -120,9 +120,17 @@ class _Writer:
             looped = looped or flat.by_rows(b, x, address, is_settled)
         return looped or flat.merged(b, x, address)
 
-    def combine(self, update: str, once: bool, *value: Wire) -> Wire:
+    def combine(self, update: str, once: bool, given: Wire | None) -> Wire:
         """Read the old elements, update them, and write them back."""
-        b, old = self.b, self._old()
+        b = self.b
+        longest = b.costs.walked_gradient if b.requires_grad else b.costs.walked
+        if (
+            self.duplicates
+            and not once
+            and b.costs.is_dense(longest, math.prod(self.address.sizes), 1)
+        ):
+            return self._walk(update, given)
+        old, value = self._old(), [self.laid_out(given)] if given else []
         if self.duplicates is None or once:
             where = self.geometry.selection.conditions
             new = b.emit(ops.Combine, old, *value, update=update, where=where, axes=old.axes)
@@ -142,6 +150,23 @@ class _Writer:
                 axes=old.axes,
             )
         return self.scatter("set", new)
+
+    def _walk(self, update: str, value: Wire | None) -> Wire:
+        b, at, inputs = self.b, self.address, [self.x]
+        if value is not None:
+            is_same = value.varying.isdisjoint(at.points) and not b.requires_grad
+            axes = (*(() if is_same else at.points), *(a for a in at.axes if a in at.windows))
+            inputs.append(b.arrange(value, axes, tuple(at.shape[at.axes.index(a)] for a in axes)))
+        is_long = is_at_least(math.prod(at.sizes), b.costs.vectorised_step)
+        return b.emit(
+            ops.Walk,
+            *inputs,
+            at=at,
+            update=update,
+            where=self.geometry.selection.conditions,
+            update_fence=b.costs.fence if is_long else None,
+            fence=b.costs.fence if b.requires_grad else None,
+        )
 
     def accumulate(self, update: str, value: Wire) -> Wire:
         """Sum duplicates in a wider type than x's, and round once."""
