@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import pytest
 from jax.sharding import AxisType
 
 import jindex as jx
+from jindex._dispatch.binding import clear_caches
 from tests.support import assert_same, raises_when_run
 from tests.test_transforms import FEATURES, arguments, with_gradient
 
@@ -57,6 +59,53 @@ def test_shard_map(name):
     specs = {"in_specs": (jax.P("rows"), jax.P(), jax.P(), jax.P()), "out_specs": jax.P("rows")}
     mapped = jax.shard_map(function, mesh=make_mesh("auto"), **specs)
     jax.tree.map(assert_same, jax.jit(mapped)(*arguments()), jax.jit(function)(*arguments()))
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+@pytest.mark.parametrize("index", [np.s_[:, ::2], np.s_[:, [4, 1, 4]]])
+def test_apply_may_close_over_a_sharded_array(index, way):
+    def function(x, scales):
+        def loss(x, scales):
+            return (jx.at(x)[index].apply(lambda v: v * scales[1]) ** 2).sum()
+
+        return jax.value_and_grad(loss, (0, 1))(x, scales)
+
+    x, scales = arguments()[0], np.array([3, 2], np.float32)
+    expected = function(x, scales)
+    with sharded(way, function, x, scales) as (jitted, placed):
+        placed = placed[0], jax.device_put(scales, jax.P())
+        assert "all-gather" not in jitted.lower(*placed).compile().as_text()
+        for results in (jitted(*placed), function(*placed)):
+            jax.tree.map(assert_same, results, expected)
+
+
+WRITES = {
+    "set": lambda x, v, i: jx.at(x)[:, i].set(v[:, :5], mode="clip"),
+    "add": lambda x, v, i: jx.at(x)[:, i].add(v[:, :5], mode="clip"),
+    "divide": lambda x, v, i: jx.at(x)[:, i].divide(2 ** v[:, :5], mode="clip"),
+    "apply": lambda x, v, i: jx.at(x)[:, i, 0].apply(lambda t: t * v[0, 0, 0], mode="clip"),
+    "apply by mask": lambda x, v, i: jx.at(x)[x > i[0].astype(x.dtype)].apply(
+        lambda t: t * v[0, 0, 0]
+    ),
+}
+
+
+@pytest.mark.parametrize("varying", range(3))
+@pytest.mark.parametrize("name", WRITES)
+def test_in_shard_map_any_argument_alone_may_vary(name, varying):
+    def function(x, value, index):
+        written, pullback = jax.vjp(lambda x, value: WRITES[name](x, value, index), x, value)
+        return written, *pullback(written)
+
+    x, _, index, _ = arguments(batch=128)
+    x = np.tile(x, (1, 1, 20))  # large enough for a loop over rows
+    mesh = jax.make_mesh((1,), ("rows",), (AxisType.Auto,), devices=jax.devices("cpu")[:1])
+    in_specs = tuple(jax.P("rows") if n == varying else jax.P() for n in range(3))
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=jax.P("rows"))
+    with mock.patch.object(jax, "device_count", lambda: 1):
+        clear_caches()
+        jax.tree.map(assert_same, jax.jit(mapped)(x, x, index), jax.jit(function)(x, x, index))
+    clear_caches()
 
 
 @pytest.mark.parametrize("way", WAYS)

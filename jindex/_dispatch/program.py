@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -31,6 +31,7 @@ class Task:
     op: str
     out_sharding: Any
     request: Request = field(compare=False)
+    around_function: Program | None = None  # stands in for the plans of an `apply`
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
@@ -104,10 +105,10 @@ def _around_function(plan: Plan) -> Program:
 
 
 @functools.lru_cache(maxsize=1024)
-def _apply_task(request: Request) -> tuple[Task, Program]:
+def _apply_task(request: Request) -> Task:
     task = _task(request)
     plan = task.plain if task.functional.is_for_tangents else task.functional
-    return task, _around_function(plan)
+    return replace(task, around_function=_around_function(plan))
 
 
 PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _around_function, _apply_task)
@@ -116,29 +117,34 @@ PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _around_function, _app
 def apply_program(requests: tuple[Request, ...], function: Any) -> Program:
     """The user's function is traced on each call, outside any cache or custom rule, so that what
     it closes over is current and can be differentiated."""
-    tasks, programs = zip(*map(_apply_task, requests), strict=True)
-    runners = [functools.partial(program, function) for program in programs]
-    return functools.partial(_execute, tasks, runners)
+    return functools.partial(_execute, tuple(map(_apply_task, requests)), function)
 
 
-def _execute(tasks: tuple[Task, ...], runners: Any, *arguments: Any) -> Any:
-    """`runners` stand in for the plans of an `apply`."""
+def _execute(tasks: tuple[Task, ...], function: Any, *arguments: Any) -> Any:
+    """`function` is that of an `apply`."""
     remaining = iter(arguments)
     pairs = [(next(remaining), next(remaining) if task.has_value else None) for task in tasks]
     operands = tuple(remaining)
-    body = functools.partial(_checked, tasks, runners)
     out_sharding = tasks[0].out_sharding
     mesh = sharding.explicit_mesh(arguments, out_sharding)
     if mesh is not None:
-        specs = [
-            _out_spec(task, x, operands, mesh) for task, (x, _) in zip(tasks, pairs, strict=True)
-        ]
-        results = sharding.left_to_xla(body, mesh, specs, pairs, operands)
-    elif out_sharding is not None:
-        results = jax.lax.with_sharding_constraint(body(pairs, operands), out_sharding)
+        results = _on_mesh(tasks, function, pairs, operands, mesh)
     else:
-        results = body(pairs, operands)
+        results = _checked(tasks, [function] * len(tasks), pairs, operands)
+        if out_sharding is not None:
+            results = jax.lax.with_sharding_constraint(results, out_sharding)
     return results[0] if len(tasks) == 1 else results
+
+
+def _on_mesh(tasks: tuple[Task, ...], function: Any, pairs: Any, operands: Any, mesh: Any) -> Any:
+    specs = [_out_spec(task, x, operands, mesh) for task, (x, _) in zip(tasks, pairs, strict=True)]
+    makers, closures = zip(*(sharding.opened(function, x, mesh) for x, _ in pairs), strict=True)
+
+    def body(closures: Any, pairs: Any, operands: Any) -> list[Any]:
+        functions = [make(closure) for make, closure in zip(makers, closures, strict=True)]
+        return _checked(tasks, functions, pairs, operands)
+
+    return sharding.left_to_xla(body, mesh, specs, closures, pairs, operands)
 
 
 def _out_spec(task: Task, x: Any, operands: Sequence[Any], mesh: Any) -> Any:
@@ -149,14 +155,14 @@ def _out_spec(task: Task, x: Any, operands: Sequence[Any], mesh: Any) -> Any:
     return jax.P() if task.op in READS else jax.P(*sharding.spec_of(x))
 
 
-def _checked(tasks: tuple[Task, ...], runners: Any, pairs: Any, operands: Any) -> list[Any]:
+def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any) -> list[Any]:
     facts: list[Claim] = []
     results = []
-    for number, (task, (x, value)) in enumerate(zip(tasks, pairs, strict=True)):
+    for task, function, (x, value) in zip(tasks, functions, pairs, strict=True):
         context = Context(task.plain, operands)
         facts += claims(task.plain, context)
-        if runners is not None:
-            results.append(runners[number](x, operands))
+        if task.around_function is not None:
+            results.append(task.around_function(function, x, operands))
         elif task.plain.ops == task.functional.ops:
             results.append(run(task.plain, context, x, value))
         else:

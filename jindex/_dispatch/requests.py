@@ -86,7 +86,7 @@ def make_request(
         return request
     return request._replace(
         stencil=stencil_kind(values[0], x) if value_shape else Stencil.NONE,
-        may_loop=not is_mapped_or_forward(),
+        may_loop=not (is_mapped_or_forward() or jax.sharding.get_abstract_mesh().manual_axes),
         lanes=shared_lanes(x, operands.values),
     )
 

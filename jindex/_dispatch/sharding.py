@@ -1,10 +1,12 @@
 """Under explicit sharding, JAX wants to be told how each result is sharded."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jindex._normalise.expressions import Axis, Indices
 from jindex._normalise.selection import Selection
@@ -26,6 +28,33 @@ def left_to_xla(function: Callable[..., Any], mesh: Any, out_specs: Any, *arrays
             function, axes=mesh.explicit_axes, out_sharding=out_specs
         )
         return automatic(*arrays)
+
+
+def opened(function: Any, x: Any, mesh: Any) -> tuple[Callable[[Any], Any], list[Any]]:
+    """An elementwise function's closure, and what makes the function again inside `left_to_xla`.
+
+    An array with an explicit type can enter there only as an argument, for use with explicit axes.
+    """
+    if function is None:
+        return lambda _: None, []
+    with jax.sharding.use_abstract_mesh(mesh):  # the lambda keeps JAX from reusing an old trace
+        traced = jax.make_jaxpr(lambda old: function(old))(jax.ShapeDtypeStruct((), x.dtype))
+    if not any(jax.typeof(array).sharding.mesh.explicit_axes for array in traced.consts):
+        return lambda _: function, []
+
+    def elementwise(closure: Any, old: Any) -> Any:
+        return jnp.vectorize(lambda one: jax.core.eval_jaxpr(traced.jaxpr, closure, one)[0])(old)
+
+    def explicit(closure: Any, old: Any) -> Any:
+        # Any sharding is right. This one moves nothing where `old` has a whole axis of x.
+        sharded = {n: names for n, names in zip(x.shape, spec_of(x), strict=True) if names}
+        specs = [jax.P(*spec_of(array)) for array in traced.consts]
+        in_sharding = specs, jax.P(*(sharded.pop(n, None) for n in old.shape))
+        return jax.sharding.explicit_axes(
+            elementwise, axes=mesh.explicit_axes, in_sharding=in_sharding
+        )(closure, old)
+
+    return lambda closure: functools.partial(explicit, closure), list(traced.consts)
 
 
 def spec_of(array: Any) -> tuple[Any, ...]:

@@ -95,5 +95,6 @@ def _on_selected_values(step: Any, where: jax.Array, old: jax.Array) -> jax.Arra
     first = lax.argmax(lax.reshape(where, (where.size,)), 0, np.int32)
     stand_in = lax.dynamic_index_in_dim(lax.reshape(old, (old.size,)), first, keepdims=False)
     safe = lax.select(where, old, spread_to(lax.stop_gradient(stand_in), old.shape))
-    new: jax.Array = lax.cond(jnp.any(where), step, lambda unchanged: unchanged, safe)
+    unused = lax.full_like(jax.eval_shape(step, safe), 0)  # in shard_map, not the type of `old`
+    new: jax.Array = lax.cond(jnp.any(where), step, lambda _: unused, safe)
     return new

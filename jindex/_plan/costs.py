@@ -237,7 +237,7 @@ CPU = Costs(
 )
 # Merging an axis, or looping over it, would gather an array that is sharded along it.
 ONE_CPU = replace(CPU, merged_points=1024)
-# Where neither vmap nor forward mode is running.
+# Where the request allows loops.
 LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,

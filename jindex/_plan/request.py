@@ -38,6 +38,7 @@ class Request(NamedTuple):
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     stencil: Stencil = Stencil.NONE
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
+    # In shard_map a write can change the type of x, which a loop's carry cannot.
     may_loop: bool = True
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
 
