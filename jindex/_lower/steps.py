@@ -48,14 +48,11 @@ def _is_written(op: Interleave, position_dtype: DType) -> Any:
         if length != op.shape[axis]:
             past = lax.sub(lax.iota(unsigned, op.shape[axis]), unsigned(start))
             test = (past < unsigned(length * step)) & (lax.rem(past, unsigned(step)) == 0)
-            tests.append(lax.broadcast_in_dim(_kept(op, axis, test), op.shape, (axis,)))
+            # Fused, an innermost step that is no power of two would divide for every element.
+            if axis == len(op.steps) - 1 and step.bit_count() > 1 and op.fence == "barrier":
+                test = materialised(op.fence, test)
+            tests.append(lax.broadcast_in_dim(test, op.shape, (axis,)))
     return functools.reduce(lax.bitwise_and, tests)
-
-
-def _kept(op: Interleave, axis: int, array: Any) -> Any:
-    """Fused, an innermost step that is no power of two would divide for every element."""
-    is_uneven = axis == len(op.steps) - 1 and op.steps[axis].bit_count() > 1
-    return materialised(op.fence, array) if is_uneven and op.fence == "barrier" else array
 
 
 def _repeated(op: Interleave, value: Any) -> Any:
@@ -65,7 +62,7 @@ def _repeated(op: Interleave, value: Any) -> Any:
         before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
         others = [d for d in range(value.ndim + 1) if d != axis + 1]
         tiles = lax.broadcast_in_dim(value, (*before, length, op.steps[axis], *after), others)
-        value = lax.reshape(_kept(op, axis, tiles), (*before, length * op.steps[axis], *after))
+        value = lax.reshape(tiles, (*before, length * op.steps[axis], *after))
     triples = zip(op.starts, value.shape, op.shape, strict=True)
     return padded(value, [(start, whole - start - n, 0) for start, n, whole in triples])
 

@@ -31,8 +31,7 @@ class Costs:
     # out once for many rows.
     foldable_handicap: float = 3
     window_handicap: float = 6
-    # The division in a repeat is vectorised only for a power of two. Another step needs a buffer
-    # that many times as large as the value.
+    # The division in a repeat is cheap only for a power of two. The longest other step:
     uneven_step: float = 3
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False

@@ -39,8 +39,8 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     if folds and (update == "set" or is_window):  # any other folded update takes three passes
         bound /= costs.foldable_handicap
     is_uneven = geometry.steps[last].bit_count() > 1
-    needs_buffer = is_uneven and not _is_scalar(value) and geometry.steps[last] > costs.uneven_step
-    return costs.is_dense(bound, passed, 1) and not needs_buffer
+    is_slow = is_uneven and not _is_scalar(value) and geometry.steps[last] > costs.uneven_step
+    return costs.is_dense(bound, passed, 1) and not is_slow
 
 
 def _is_scalar(value: Wire | None) -> bool:
