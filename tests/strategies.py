@@ -23,6 +23,7 @@ _FENCED = replace(
     fenced_size=0,
     folded_gradient_size=0,
     folded_gradient_row=0,
+    folded_gradient_grid=0,
     handover=NEVER,
     whole_pass=ALWAYS,
 )

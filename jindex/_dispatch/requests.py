@@ -15,7 +15,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.strided import parse_layout
-from jindex._parse.tracers import is_mapped_or_forward, shared_lanes, stencil_kind
+from jindex._parse.tracers import history_of, is_mapped_or_forward, shared_lanes, stencil_kind
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -86,6 +86,7 @@ def make_request(
         return request
     return request._replace(
         stencil=stencil_kind(values[0], x) if value_shape else Stencil.NONE,
+        history=history_of(x),
         may_loop=not (is_mapped_or_forward() or jax.sharding.get_abstract_mesh().manual_axes),
         lanes=shared_lanes(x, operands.values),
     )

@@ -81,6 +81,9 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
 
         if value.size == math.prod(shape):  # every step writes the same
             return in_steps(functools.partial(step, row=value), x, offsets)
+        # A loop's operand gets its layout by a copy. A flat one is computed in the right order.
+        if positions.costs.fence == "barrier":
+            value = fences.materialised("barrier", lax.reshape(value, (value.size,)))
         return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *op.at.shape)))
 
     route, indices = at_once, _indices(op, positions, indexer)

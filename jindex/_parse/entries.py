@@ -34,6 +34,14 @@ class Stencil(enum.IntEnum):
     COSTLY = 2
 
 
+class History(enum.IntEnum):
+    """What the program has done with the array so far, which decides what XLA will fuse."""
+
+    UNTOUCHED = 0  # an input that nothing has used
+    GATHERED = 1
+    OTHER = 2
+
+
 class Operand(NamedTuple):
     """An array that is passed to the compiled program, in argument `slot`."""
 

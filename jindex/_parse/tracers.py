@@ -6,6 +6,7 @@ Every answer has a safe "don't know": if JAX changes its tracers, jindex proves 
 
 import math
 import os
+import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jindex._parse.entries import Stencil
+from jindex._parse.entries import History, Stencil
 
 with jax.core.eval_context():
     _EAGER = core.find_top_trace(())
@@ -24,6 +25,7 @@ _Form = dict[int, int]
 _DEEPEST = 48
 _WIDEST = 128
 _REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
+_RELABELLING = frozenset({"jindex_tie", "reshape"})
 # Equal inputs give equal outputs, so that `starts[k]` written twice is one atom.
 _REPEATABLE = _REARRANGING | frozenset(
     {"abs", "add", "and", "clamp", "concatenate", "div", "dynamic_slice", "eq", "gather", "ge"}
@@ -90,6 +92,21 @@ def stencil_kind(value: Any, x: Any) -> Stencil:
             is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
             pending += [source for source in eqn.in_tracers if source.size == value.size]
     return Stencil.NONE if reads < 2 else Stencil.SIMPLE if is_simple else Stencil.COSTLY
+
+
+def history_of(x: Any) -> History:
+    x, _ = _unwrapped(x)
+    if not hasattr(x, "parent"):
+        return History.UNTOUCHED
+    source = x
+    while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _RELABELLING:
+        source = eqn.in_tracers[-1]
+    if eqn:
+        return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
+    recent = getattr(x._trace.frame, "tracing_eqns", [])[-_WIDEST:]
+    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
+    is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
+    return History.OTHER if is_used else History.UNTOUCHED
 
 
 def shared_lanes(x: Any, operands: list[Any]) -> int:

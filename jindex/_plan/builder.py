@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jindex._normalise.expressions import Affine, Within
-from jindex._parse.entries import DType, Shape
+from jindex._parse.entries import DType, History, Shape
 from jindex._plan import ops
 from jindex._plan.costs import Costs
 from jindex._plan.ops import Axes
@@ -31,10 +31,11 @@ class Wire(NamedTuple):
 
 
 class Builder:
-    def __init__(self, costs: Costs, requires_grad: bool, lanes: int) -> None:
+    def __init__(self, costs: Costs, requires_grad: bool, lanes: int, history: History) -> None:
         self.costs = costs
         self.requires_grad = requires_grad
         self.lanes = lanes
+        self.history = history
         self.is_for_tangents = False
         self.ops: list[ops.Op] = []
 

@@ -94,6 +94,8 @@ class Costs:
     # the step as an axis of its own it is a plain loop, if a row has enough steps to fill a vector.
     folded_gradient_size: float = ALWAYS
     folded_gradient_row: float = 16
+    # Inside another kernel that pays only for steps on several axes, with at least this product.
+    folded_gradient_grid: float = 6
     # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
     # scatter into the gradient so far.
     whole_gradient: float = 16
@@ -228,7 +230,7 @@ CPU = Costs(
     gathered_span=4,
     stacked_window=8,
     fold_steps=True,
-    folded_gradient_size=1 << 13 if _IS_NEW_XLA else ALWAYS,
+    folded_gradient_size=1 << 13,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     in_order=True,

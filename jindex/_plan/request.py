@@ -10,7 +10,7 @@ from jindex._normalise.expressions import Least, Length, Requirement
 from jindex._normalise.lengths import fit_read, fit_reduction, fit_write
 from jindex._normalise.selection import Selection
 from jindex._parse.concrete import position_dtype
-from jindex._parse.entries import DType, Link, Operand, Shape, Stencil
+from jindex._parse.entries import DType, History, Link, Operand, Shape, Stencil
 from jindex._parse.options import Options
 from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
@@ -37,6 +37,7 @@ class Request(NamedTuple):
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     stencil: Stencil = Stencil.NONE
+    history: History = History.UNTOUCHED
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     # In shard_map a write can change the type of x, which a loop's carry cannot.
     may_loop: bool = True
@@ -60,7 +61,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
     if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
         costs = costs.for_set(request.lanes * selection.size)
-    b = Builder(costs, has_tangent, request.lanes)
+    b = Builder(costs, has_tangent, request.lanes, request.history)
     if requirements:
         b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))
 

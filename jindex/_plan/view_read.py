@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import Affine, Axis, along, of
 from jindex._normalise.selection import Selection
+from jindex._parse.entries import History
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
@@ -21,8 +22,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     x = x.along(geometry.lines)
     if b.requires_grad and _folds_gradient(b, x, geometry):
         rows, starts = folded_window(x.shape, geometry)
-        folded = b.reshape(x, rows)
-        folded = b.emit(ops.Materialise, folded, fence=b.costs.fence, tangent_only=True)
+        folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), rows))
         window = b.slice(folded, starts, folded_shape(geometry.lengths, geometry.steps))
         return b.reshape(window, geometry.lengths)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
@@ -33,10 +33,23 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     return window
 
 
+def _gradient_apart(b: Builder, x: Wire) -> Wire:
+    """Fused with a reshape, a kernel would work out each element's position by division."""
+    if not _has_own_pass(b):
+        return x
+    return b.emit(ops.Materialise, x, fence="barrier", tangent_only=True)
+
+
+def _has_own_pass(b: Builder) -> bool:
+    """Whether the gradient of x is written out, rather than fused into what uses it."""
+    return b.history is History.UNTOUCHED and b.costs.fence == "barrier"
+
+
 def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    size = math.prod(x.shape)
+    size, steps = math.prod(x.shape), [step for step in geometry.steps if step > 1]
     return (
-        is_at_least(b.lanes * size, b.costs.folded_gradient_size)
+        (_has_own_pass(b) or (len(steps) > 1 and math.prod(steps) >= b.costs.folded_gradient_grid))
+        and is_at_least(b.lanes * size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
         and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
         and geometry.divides(x.shape)

@@ -3,7 +3,7 @@
 import math
 
 from jindex._normalise.expressions import Affine, Within, along
-from jindex._parse.entries import Stencil
+from jindex._parse.entries import History, Stencil
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
@@ -152,6 +152,9 @@ def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
 def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     if new.shape == x.shape:
         return new
+    # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
+    if b.history is History.GATHERED and b.costs.fence == "barrier":
+        x = b.emit(ops.Materialise, x, fence="barrier")
     if not b.requires_grad:
         return b.emit(ops.ViewCopy, x, new, starts=starts)
     # Only a position that moves makes a loop's gradient quadratic.
