@@ -59,6 +59,7 @@ class Costs:
 
     # With fewer points, a reshape can cost more than it saves, by hiding an in-place update.
     merged_points: float = ALWAYS
+    merged_run: float = 8  # beside a longer run, the time to read its index is nothing
     # A loop doubles the time to compile, and each step has a price. The fewest elements, in all and
     # in a step:
     looped_size: float = ALWAYS

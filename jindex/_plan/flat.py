@@ -23,7 +23,11 @@ class Flat(NamedTuple):
 
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
-    if not (is_small(x) and is_at_least(math.prod(address.points_shape), b.costs.merged_points)):
+    are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
+    are_short = b.costs.is_dense(
+        b.costs.merged_run, math.prod(address.sizes[_last_indexed(address) :]), 1
+    )
+    if not (is_small(x) and are_many and are_short):
         return Flat(x.shape, address)
     last = _last_indexed(address)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
