@@ -1,6 +1,7 @@
 """The cost rules pick the plans they are meant to, at the sizes where they apply."""
 
 import math
+import operator
 import re
 from unittest import mock
 
@@ -137,6 +138,55 @@ def test_an_eager_apply_has_no_loop_to_compile():
     index = np.array([1, 1, 2])
     assert "Walk" not in op_names(jx.plan(X, s_[index, 0], "apply"))
     assert "Walk" in op_names(jx.plan(X, s_[jax.ShapeDtypeStruct((3,), np.int32), 0], "apply"))
+
+
+def temporary_bytes(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+def test_a_reversed_axis_beside_an_index_is_a_window():
+    rows = np.array([5, 70, 5], np.int32)
+    assert jx.plan(X, s_[rows, ::-1], "set").ops[-1].at.sizes == (1, 1024)
+    expected = X.copy()
+    expected[rows, ::-1] = X[:3]
+    assert_same(jx.setitem(X, s_[rows, ::-1], X[:3]), expected)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda get, x: get(x, s_[:, ::2]),
+        lambda get, x: get(x * x, s_[::2, ::4]),
+        lambda get, x: get(x, s_[:, ::2]) * get(x, s_[:, 1::2]),
+        lambda get, x: sum(get(x, s_[i::2, j::4]) for i in range(2) for j in range(2)),
+    ],
+)
+def test_the_gradient_of_strided_reads_needs_no_array_of_its_own(loss):
+    ours, native = (
+        jax.grad(lambda x, get=get: (loss(get, x) ** 2).sum())
+        for get in (jx.getitem, operator.getitem)
+    )
+    assert_same(jax.jit(ours)(X), jax.jit(native)(X))
+    assert temporary_bytes(ours, X) <= temporary_bytes(native, X) + 1024
+
+
+def test_a_write_after_a_gather_does_not_copy_its_result():
+    def write(x, parents, i):
+        return jx.setitem(jx.getitem(x, (np.arange(8)[:, None], parents)), s_[:, :, i], 0)
+
+    x, parents = X.reshape(8, 10, 32, 32), RNG.integers(0, 10, (8, 10))
+    expected = x[np.arange(8)[:, None], parents]
+    expected[:, :, 3] = 0
+    assert_same(jax.jit(write)(x, parents, 3), expected)
+    assert CPU.fence == "cond" or temporary_bytes(write, x, parents, 3) < X.nbytes / 4
+
+
+def test_a_window_for_each_lane_does_not_copy_the_value():
+    write = jax.vmap(lambda x, i, value: jx.setitem(x, s_[..., i], value))
+    x, value, expected = X.reshape(4, 20, -1, 2), numbered((4, 20, 512)), X.copy()
+    expected.reshape(x.shape)[np.arange(4), ..., np.arange(4) % 2] = value
+    assert_same(jax.jit(write)(x, np.arange(4) % 2, value), expected.reshape(x.shape))
+    assert temporary_bytes(write, x, np.arange(4) % 2, value) < value.nbytes / 4
 
 
 def test_a_looped_sum_transposes():

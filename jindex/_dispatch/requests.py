@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jindex._normalise.chains import normalise
-from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Shape, Stencil
+from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, Shape
 from jindex._parse.index import parse_index
 from jindex._parse.items import converts_itself
 from jindex._parse.layout import Layout
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
+from jindex._parse.setting import setting_of
 from jindex._parse.strided import parse_layout
-from jindex._parse.tracers import history_of, is_mapped_or_forward, shared_lanes, stencil_kind
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.request import READS, Request
 
@@ -81,14 +81,11 @@ def make_request(
         exponents = parse_exponents(values[0], options, operands)
     request = Request(x.shape, dtype, links, op, options, value_shape, value_dtype, once, exponents)
     if op == "apply" and not operands.staged:  # its loop would be compiled anew on each call
-        return request._replace(may_loop=False)
+        return request._replace(setting=Setting(may_loop=False))
     if operands.eager:
         return request
     return request._replace(
-        stencil=stencil_kind(values[0], x) if value_shape else Stencil.NONE,
-        history=history_of(x),
-        may_loop=not (is_mapped_or_forward() or jax.sharding.get_abstract_mesh().manual_axes),
-        lanes=shared_lanes(x, operands.values),
+        setting=setting_of(x, values[0] if value_shape else None, operands.values)
     )
 
 

@@ -25,7 +25,7 @@ class Points:
         self.spec = duplicates
         frame = Frame(duplicates.axes, duplicates.shape)
         self.count = math.prod(duplicates.shape)
-        self.scalar = positions.scalar
+        self.scalar, self.in_order = positions.scalar, positions.costs.in_order
         self.order = lax.iota(positions.dtype, self.count)
 
         def flat(value: Any) -> jax.Array:
@@ -51,7 +51,11 @@ class Points:
             slots = lax.add(lax.mul(slots, self.scalar(length)), key)
         slots = self._or_else(slots, -1)
         empty = lax.full_like(self.order, -1, shape=(math.prod(self.spec.lengths),))
-        return put(empty, slots, self.order, lax.scatter_max), slots
+        greatest = functools.partial(put, scatter=lax.scatter_max)
+        if not self.in_order:
+            return greatest(empty, slots, self.order), slots
+        # A plain store need not wait for the entry to be read.
+        return lax.platform_dependent(empty, slots, self.order, cpu=put, default=greatest), slots
 
     def sort(self) -> tuple[jax.Array, jax.Array]:
         """The points with equal keys together and in order, and where each group begins."""

@@ -110,7 +110,8 @@ def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) 
     # The transpose of that gather would be a scatter. That of this scatter is a gather.
     def scattered(writers: Any, slots: Any, x: Any, value: Any) -> jax.Array:
         is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
-        slots = lax.select(is_last, slots, lax.full_like(slots, -1))
+        is_last = lax.broadcast_in_dim(is_last, value.shape, (op.axis,))
+        value = lax.select(is_last, value, lax.full_like(value, 0))
         return _add_each(
             lax.select(is_written(writers), lax.full_like(x, 0), x), slots, value, op.axis
         )
@@ -124,7 +125,7 @@ def _add_each(x: Any, slots: Any, value: Any, axis: int) -> jax.Array:
     others = tuple(a for a in range(x.ndim) if a != axis)
     numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), others, others)
     indices = lax.broadcast_in_dim(slots, (*value.shape, 1), (axis,))
-    return lax.scatter_add(x, indices, value, numbers, unique_indices=True, mode="drop")
+    return lax.scatter_add(x, indices, value, numbers, mode="drop")
 
 
 def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:

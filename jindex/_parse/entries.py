@@ -42,6 +42,18 @@ class History(enum.IntEnum):
     OTHER = 2
 
 
+class Setting(NamedTuple):
+    """What the trace shows of the program around a call. It affects speed alone."""
+
+    stencil: Stencil = Stencil.NONE
+    history: History = History.UNTOUCHED
+    # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
+    # In shard_map a write can change the type of x, which a loop's carry cannot.
+    may_loop: bool = True
+    lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
+    is_index_mapped: bool = False  # each of vmap's lanes has its own
+
+
 class Operand(NamedTuple):
     """An array that is passed to the compiled program, in argument `slot`."""
 

@@ -1,20 +1,16 @@
-"""What can be learned from a trace. This is the only module that looks inside tracers.
+"""What can be proved from a trace. Only this module and `setting` look inside tracers.
 
 Every answer has a safe "don't know": if JAX changes its tracers, jindex proves less and asks for
 `size`, but it stays right.
 """
 
-import math
 import os
-import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
-
-from jindex._parse.entries import History, Stencil
 
 with jax.core.eval_context():
     _EAGER = core.find_top_trace(())
@@ -23,19 +19,15 @@ with jax.core.eval_context():
 _Form = dict[int, int]
 
 _DEEPEST = 48
-_WIDEST = 128
 _REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
-_RELABELLING = frozenset({"jindex_tie", "reshape"})
 # Equal inputs give equal outputs, so that `starts[k]` written twice is one atom.
-_REPEATABLE = _REARRANGING | frozenset(
+REPEATABLE = _REARRANGING | frozenset(
     {"abs", "add", "and", "clamp", "concatenate", "div", "dynamic_slice", "eq", "gather", "ge"}
     | {"gt", "le", "lt", "max", "min", "mul", "ne", "neg", "or", "rem", "select_n", "sign"}
     | {"slice", "sub"}
 )
 _REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
 
-# An instruction or two for each element.
-_SIMPLE = _REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
 # Calls into JAX's own functions that say more by their names than by their bodies.
 _TELLING_CALLS = frozenset({"_randint", "remainder"})
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
@@ -48,15 +40,10 @@ def is_eager() -> bool:
 
 def is_staging() -> bool:
     """Whether operations are being recorded for compilation, as under `jit` or in a loop body."""
-    return "DynamicJaxprTrace" in _transforms()
+    return "DynamicJaxprTrace" in transforms()
 
 
-def is_mapped_or_forward() -> bool:
-    """Whether `vmap` or forward-mode differentiation is running."""
-    return not _transforms().isdisjoint({"BatchTrace", "JVPTrace"})
-
-
-def _transforms() -> set[str]:
+def transforms() -> set[str]:
     trace, names = core.find_top_trace(()), set()
     while trace is not None:
         names.add(type(trace).__name__)
@@ -77,46 +64,6 @@ def counting_axis(tracer: Any) -> int | None:
     if eqn and eqn.primitive.name == "iota" and source.shape == (tracer.size,):
         return long_axes[0]
     return None
-
-
-def stencil_kind(value: Any, x: Any) -> Stencil:
-    """Whether `value` is computed, elementwise, from several reads of `x`, and by what."""
-    (value, _), (x, _) = _unwrapped(value), _unwrapped(x)
-    pending, reads, is_simple = [value], 0, True
-    seen: set[int] = set()
-    for tracer in pending:
-        eqn = getattr(tracer, "parent", None)
-        if eqn is not None and tracer is not x and id(eqn) not in seen and len(seen) < _WIDEST:
-            seen.add(id(eqn))
-            reads += any(source is x for source in eqn.in_tracers)
-            is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
-            pending += [source for source in eqn.in_tracers if source.size == value.size]
-    return Stencil.NONE if reads < 2 else Stencil.SIMPLE if is_simple else Stencil.COSTLY
-
-
-def history_of(x: Any) -> History:
-    x, _ = _unwrapped(x)
-    if not hasattr(x, "parent"):
-        return History.UNTOUCHED
-    source = x
-    while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _RELABELLING:
-        source = eqn.in_tracers[-1]
-    if eqn:
-        return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
-    recent = getattr(x._trace.frame, "tracing_eqns", [])[-_WIDEST:]
-    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
-    is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
-    return History.OTHER if is_used else History.UNTOUCHED
-
-
-def shared_lanes(x: Any, operands: list[Any]) -> int:
-    """How many arrays `vmap` has stacked in front of `x`, if they all get the same index."""
-    stacked, lanes = _unwrapped(x)
-    is_shared = not any(_unwrapped(operand)[1] for operand in operands)
-    if not (is_shared and all(axis == 0 for _, axis in lanes)):
-        return 1
-    count = math.prod(stacked.shape[: len(lanes)])
-    return count if isinstance(count, int) else 1
 
 
 class Value(NamedTuple):
@@ -155,7 +102,7 @@ class _Call:
 
 def staged_value(tracer: Any) -> Value | None:
     """Under `vmap`, the value holds every lane."""
-    tracer, _ = _unwrapped(tracer)
+    tracer, _ = unwrapped(tracer)
     return Value(tracer) if hasattr(tracer, "parent") else None
 
 
@@ -186,7 +133,7 @@ def origin_of(value: Value) -> Any:
 
 def proved_distance(start: Any, stop: Any) -> int | None:
     """`stop - start` for two traced integers, up to overflow, if it does not depend on them."""
-    (start, start_lanes), (stop, stop_lanes) = _unwrapped(start), _unwrapped(stop)
+    (start, start_lanes), (stop, stop_lanes) = unwrapped(start), unwrapped(stop)
     # The same array can stand for two different scalars under nested vmaps.
     if start_lanes != stop_lanes:
         return None
@@ -202,7 +149,7 @@ def proved_distance(start: Any, stop: Any) -> int | None:
     return None if distance == -half else distance
 
 
-def _unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
+def unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
     """The value under `vmap`'s and autodiff's wrappers, and how it is batched."""
     lanes = []
     while isinstance(tracer, jax.core.Tracer):
@@ -268,7 +215,7 @@ class _Forms:
         if name == "convert_element_type":
             return self.converted(inputs[0], dtype, depth)
         is_known_call = name == "jit" and eqn.params["name"] in _REPEATABLE_CALLS
-        if eqn.effects or len(eqn.outvars) != 1 or not (name in _REPEATABLE or is_known_call):
+        if eqn.effects or len(eqn.outvars) != 1 or not (name in REPEATABLE or is_known_call):
             return None
         forms = [self._of(tracer, depth) for tracer in inputs]
         operation = name, tuple(eqn.params.items()), tuple((t.shape, t.dtype) for t in inputs)

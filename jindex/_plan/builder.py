@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jindex._normalise.expressions import Affine, Within
-from jindex._parse.entries import DType, History, Shape
+from jindex._parse.entries import DType, Setting, Shape
 from jindex._plan import ops
 from jindex._plan.costs import Costs
 from jindex._plan.ops import Axes
@@ -31,11 +31,10 @@ class Wire(NamedTuple):
 
 
 class Builder:
-    def __init__(self, costs: Costs, requires_grad: bool, lanes: int, history: History) -> None:
+    def __init__(self, costs: Costs, requires_grad: bool, setting: Setting) -> None:
         self.costs = costs
         self.requires_grad = requires_grad
-        self.lanes = lanes
-        self.history = history
+        self.setting = setting
         self.is_for_tangents = False
         self.ops: list[ops.Op] = []
 

@@ -10,7 +10,7 @@ from jindex._normalise.expressions import Least, Length, Requirement
 from jindex._normalise.lengths import fit_read, fit_reduction, fit_write
 from jindex._normalise.selection import Selection
 from jindex._parse.concrete import position_dtype
-from jindex._parse.entries import DType, History, Link, Operand, Shape, Stencil
+from jindex._parse.entries import DType, Link, Operand, Setting, Shape
 from jindex._parse.options import Options
 from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
@@ -36,12 +36,7 @@ class Request(NamedTuple):
     # Duplicates count once, as in NumPy's augmented assignment.
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
-    stencil: Stencil = Stencil.NONE
-    history: History = History.UNTOUCHED
-    # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
-    # In shard_map a write can change the type of x, which a loop's carry cannot.
-    may_loop: bool = True
-    lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
+    setting: Setting = Setting()
 
 
 def fitted(request: Request) -> Selection:
@@ -60,8 +55,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     costs = costs.for_dtype(request.dtype)
     has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
     if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
-        costs = costs.for_set(request.lanes * selection.size)
-    b = Builder(costs, has_tangent, request.lanes, request.history)
+        costs = costs.for_set(request.setting.lanes * selection.size)
+    b = Builder(costs, has_tangent, request.setting)
     if requirements:
         b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))
 
@@ -80,7 +75,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     elif op in READS:
         result = total(b, x, selection, value, fills, _lengths(request) if op == "mean" else None)
     else:
-        result = write(b, x, selection, op, value, request.once, request.stencil)
+        result = write(b, x, selection, op, value, request.once)
 
     sizes = [selection.largest, *selection.source_shape, *selection.shape]
     largest = max(size for size in sizes if isinstance(size, int))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
 from jindex._plan import blocks, flat, ops
 from jindex._plan.builder import Builder, Wire, accumulator
@@ -17,6 +18,7 @@ def write_points(
     b: Builder, x: Wire, selection: Selection, update: str, value: Wire | None, once: bool
 ) -> Wire:
     """With `once`, duplicates act as in `x[i] = update(x[i], value)`."""
+    selection, value = _turned_forwards(b, selection, value)
     conditional = frozenset().union(*(c.value.axes for c in selection.conditions))
     is_sum = (
         update in SUMS and not once and value is not None and accumulator(value.dtype) == x.dtype
@@ -51,6 +53,15 @@ def write_points(
     if is_direct and has_scatter:
         return writer.scatter(update, value)
     return writer.combine(update, once, value)
+
+
+def _turned_forwards(
+    b: Builder, selection: Selection, value: Wire | None
+) -> tuple[Selection, Wire | None]:
+    """An axis that runs backwards is a window too, once the value is flipped."""
+    tracks = (t for t in survey(selection).tracks if t.backwards and not t.start.axes)
+    turned = {t.axis: of(t.length - 1) - along(t.axis) for t in tracks if t.axis is not None}
+    return selection.substitute(turned), value and b.flip(value, frozenset(turned))
 
 
 class _Writer:
@@ -206,14 +217,15 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
         return None
     costs, length, points = b.costs, x.shape[source], geometry.size_of(geometry.points)
     if update == "set":
-        is_inner = b.lanes * math.prod(x.shape[:source]) != 1
+        is_inner = b.setting.lanes * math.prod(x.shape[:source]) != 1
         is_short = costs.is_dense(costs.inverse_run, math.prod(x.shape[source + 1 :]), 1)
         # Nothing is gathered from a scalar, which leaves a select.
         bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
-        if b.requires_grad:
-            # Duplicates need a table of the axis in any case.
-            is_inner, bound = is_inner or not geometry.selection.unique, costs.inverse_gradient
         is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)
+        if b.requires_grad:
+            needs_table = not geometry.selection.unique  # for duplicates, in any case
+            is_dense = costs.is_dense(costs.inverse_gradient, length, points)
+            is_cheaper = (is_inner or needs_table) and is_dense
     else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
         is_dense = costs.is_dense(costs.inverse_sums, length, points)

@@ -42,14 +42,14 @@ def _gradient_apart(b: Builder, x: Wire) -> Wire:
 
 def _has_own_pass(b: Builder) -> bool:
     """Whether the gradient of x is written out, rather than fused into what uses it."""
-    return b.history is History.UNTOUCHED and b.costs.fence == "barrier"
+    return b.setting.history is History.UNTOUCHED and b.costs.fence == "barrier"
 
 
 def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
     size, steps = math.prod(x.shape), [step for step in geometry.steps if step > 1]
     return (
         (_has_own_pass(b) or (len(steps) > 1 and math.prod(steps) >= b.costs.folded_gradient_grid))
-        and is_at_least(b.lanes * size, b.costs.folded_gradient_size)
+        and is_at_least(b.setting.lanes * size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
         and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
         and geometry.divides(x.shape)

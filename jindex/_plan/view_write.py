@@ -3,7 +3,7 @@
 import math
 
 from jindex._normalise.expressions import Affine, Within, along
-from jindex._parse.entries import History, Stencil
+from jindex._parse.entries import History, Shape, Stencil
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
@@ -15,12 +15,29 @@ from jindex._plan.view_read import window_of
 def can_write_view(
     b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None
 ) -> bool:
-    if geometry.points:
+    # Under vmap a window for each lane becomes a scatter anyway, and that one copies the value.
+    is_scattered = b.setting.is_index_mapped and not geometry.selection.conditions
+    if geometry.points or (is_scattered and _moves(geometry.starts)):
         return False
-    if not geometry.is_strided or _is_dense(b, x, geometry, update, value):
+    if not geometry.is_strided:
         return True
-    # A scatter updates whole rows in place, where a fold would first read them out.
-    return _folds(b, x, geometry) and (update == "set" or b.requires_grad or geometry.steps[-1] > 1)
+    # The transpose of reshaping x, or of cutting a window out of it, would copy all of it.
+    if b.requires_grad and _loop_fence(b, x, geometry.starts, geometry.spans):
+        return False
+    if _is_dense(b, x, geometry, update, value):
+        return True
+    # A scatter updates in place, where a fold first reads out. That pays only to avoid columns.
+    has_columns = geometry.steps[-1] > 1 and b.setting.lanes * math.prod(geometry.lengths[:-1]) != 1
+    return _folds(b, x, geometry) and (update == "set" or b.requires_grad or has_columns)
+
+
+def _moves(starts: tuple[Affine, ...]) -> bool:
+    return any(start.terms for start in starts)
+
+
+def _loop_fence(b: Builder, x: Wire, starts: tuple[Affine, ...], window: Shape) -> str | None:
+    """Only a small window that moves makes a loop's gradient quadratic."""
+    return b.costs.fence_for(math.prod(x.shape), math.prod(window)) if _moves(starts) else None
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
@@ -30,9 +47,9 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
-    folds, rows = _folds(b, x, geometry), b.lanes * math.prod(geometry.lengths[:last])
-    is_grid = sum(track.step > 1 or track.backwards for track in geometry.tracks) > 1
-    if is_grid and not (folds or costs.loops_over(rows, math.prod(geometry.lengths), is_grid=True)):
+    folds, rows = _folds(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
+    is_grid = sum(step > 1 for step in geometry.steps) > 1
+    if is_grid and not (folds or is_at_least(math.prod(geometry.lengths), costs.looped_grid)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
     is_window = rows == 1 or not _covers_most(b, x, geometry)
     bound = costs.interleave / (costs.window_handicap if is_window else 1)
@@ -49,32 +66,29 @@ def _is_scalar(value: Wire | None) -> bool:
 
 def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
-    return is_most and not any(start.terms for start in geometry.starts)
+    return is_most and not _moves(geometry.starts)
 
 
-def _interleaves(
-    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, stencil: Stencil
-) -> bool:
+def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
         return _is_dense(b, x, geometry, update, value)
     # A plain copy into a window is as fast as memory. One that reads x first is not.
     reads_x = update in SUMS or (
-        update == "set" and stencil is Stencil.SIMPLE and not b.requires_grad
+        update == "set" and b.setting.stencil is Stencil.SIMPLE and not b.requires_grad
     )
-    is_large = is_at_least(b.lanes * math.prod(x.shape), b.costs.whole_size)
+    is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
     is_part = geometry.lengths != x.shape and not geometry.backwards
     return reads_x and is_large and is_part and _covers_most(b, x, geometry)
 
 
-def write_view(
-    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None, stencil: Stencil
-) -> Wire:
+def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
     where, is_scalar = _conditions(geometry), _is_scalar(value)
-    interleaves = _interleaves(b, x, geometry, update, value, stencil)
+    interleaves = _interleaves(b, x, geometry, update, value)
     inputs = []
     if value is not None:
         # Inside a select, XLA vectorises only simple arithmetic.
+        stencil = b.setting.stencil
         is_apart = stencil is Stencil.COSTLY or (stencil is Stencil.SIMPLE and not interleaves)
         is_part = geometry.lengths != x.shape and not geometry.is_strided
         if is_apart and is_part and is_at_least(math.prod(value.shape), b.costs.stencil_size):
@@ -153,11 +167,8 @@ def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     if new.shape == x.shape:
         return new
     # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
-    if b.history is History.GATHERED and b.costs.fence == "barrier":
+    if b.setting.history is History.GATHERED and b.costs.fence == "barrier":
         x = b.emit(ops.Materialise, x, fence="barrier")
     if not b.requires_grad:
         return b.emit(ops.ViewCopy, x, new, starts=starts)
-    # Only a position that moves makes a loop's gradient quadratic.
-    moves = any(start.terms for start in starts)
-    fence = b.costs.fence_for(math.prod(x.shape), math.prod(new.shape)) if moves else None
-    return b.emit(ops.Overwrite, x, new, starts=starts, fence=fence)
+    return b.emit(ops.Overwrite, x, new, starts=starts, fence=_loop_fence(b, x, starts, new.shape))

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import Affine, along
 from jindex._normalise.selection import Selection
-from jindex._parse.entries import Stencil
 from jindex._parse.values import working_dtype
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
@@ -15,13 +14,7 @@ from jindex._plan.view_write import can_write_view, write_view
 
 
 def write(
-    b: Builder,
-    x: Wire,
-    selection: Selection,
-    update: str,
-    value: Wire | None,
-    once: bool,
-    stencil: Stencil,
+    b: Builder, x: Wire, selection: Selection, update: str, value: Wire | None, once: bool
 ) -> Wire:
     """`value` is None for `apply`."""
     if 0 in selection.shape or 0 in x.shape:
@@ -34,7 +27,7 @@ def write(
     source = b.reshape(x, selection.source_shape)
     geometry = survey(selection)
     if can_write_view(b, source, geometry, update, value):
-        return b.reshape(write_view(b, source, geometry, update, value, stencil), x.shape)
+        return b.reshape(write_view(b, source, geometry, update, value), x.shape)
     return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
 
 
