@@ -13,7 +13,7 @@ from jindex._lower import fences
 from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_steps, take
+from jindex._lower.rows import in_steps, put, take
 from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
 from jindex._plan.ops import Gather, InverseGather, Rows, Scatter
@@ -111,10 +111,13 @@ def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) 
     def scattered(writers: Any, slots: Any, x: Any, value: Any) -> jax.Array:
         is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
         is_last = lax.broadcast_in_dim(is_last, value.shape, (op.axis,))
+        if op.is_mapped:  # only a mask of its own keeps the gathered lanes in their order
+            is_last = fences.materialised("barrier", is_last)
         value = lax.select(is_last, value, lax.full_like(value, 0))
-        return _add_each(
-            lax.select(is_written(writers), lax.full_like(x, 0), x), slots, value, op.axis
-        )
+        cleared = lax.select(is_written(writers), lax.full_like(x, 0), x)
+        if op.is_mapped:
+            return put(cleared, slots, value, lax.scatter_add, op.axis)
+        return _add_each(cleared, slots, value, op.axis)
 
     route = with_tangent(gathered, scattered, fixed=2) if op.has_tangent else gathered
     return route(writers, slots, x, value)

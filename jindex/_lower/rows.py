@@ -12,9 +12,11 @@ def put(
     slots: jax.Array,
     values: jax.Array,
     scatter: Callable[..., jax.Array] = lax.scatter,
+    axis: int = 0,
 ) -> jax.Array:
-    """`table[slots] = values` along the first axis. Slots that are out of range are skipped."""
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    """`table[slots] = values` along `axis`. Slots that are out of range are skipped."""
+    others = tuple(a for a in range(table.ndim) if a != axis)
+    numbers = lax.ScatterDimensionNumbers(others, (axis,), (axis,))
     return scatter(table, lax.expand_dims(slots, [1]), values, numbers, mode="drop")
 
 

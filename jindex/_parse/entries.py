@@ -51,7 +51,7 @@ class Setting(NamedTuple):
     # In shard_map a write can change the type of x, which a loop's carry cannot.
     may_loop: bool = True
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
-    is_index_mapped: bool = False  # each of vmap's lanes has its own
+    is_mapped: bool = False  # vmap batches x, the value or the index
 
 
 class Operand(NamedTuple):

@@ -27,7 +27,7 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
         history=_history(stacked),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         lanes=count if are_rows and not is_index_mapped else 1,
-        is_index_mapped=is_index_mapped,
+        is_mapped=is_index_mapped or bool(lanes or unwrapped(value)[1]),
     )
 
 

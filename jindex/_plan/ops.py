@@ -251,6 +251,7 @@ class InverseGather(Op):
     axis: int
     points: Duplicates
     has_tangent: bool = False
+    is_mapped: bool = False
 
 
 class Total(Op):

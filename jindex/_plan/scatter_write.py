@@ -1,5 +1,6 @@
 """Plans for writes through an index: scatters, and what duplicates make necessary."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -58,9 +59,14 @@ def write_points(
 def _turned_forwards(
     b: Builder, selection: Selection, value: Wire | None
 ) -> tuple[Selection, Wire | None]:
-    """An axis that runs backwards is a window too, once the value is flipped."""
-    tracks = (t for t in survey(selection).tracks if t.backwards and not t.start.axes)
-    turned = {t.axis: of(t.length - 1) - along(t.axis) for t in tracks if t.axis is not None}
+    """Inner axes that run backwards make a window too, once the value is flipped."""
+    tracks = reversed(survey(selection).tracks)
+    inner = itertools.takewhile(lambda track: track.step == 1 and not track.start.axes, tracks)
+    turned = {
+        t.axis: of(t.length - 1) - along(t.axis)
+        for t in inner
+        if t.backwards and t.axis is not None
+    }
     return selection.substitute(turned), value and b.flip(value, frozenset(turned))
 
 
@@ -258,4 +264,5 @@ def _inverse_gather(
         axis=source,
         points=points,
         has_tangent=b.requires_grad,
+        is_mapped=b.requires_grad and b.setting.lanes > 1,
     )

@@ -15,20 +15,35 @@ from jindex._plan.view_read import window_of
 def can_write_view(
     b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None
 ) -> bool:
-    # Under vmap a window for each lane becomes a scatter anyway, and that one copies the value.
-    is_scattered = b.setting.is_index_mapped and not geometry.selection.conditions
-    if geometry.points or (is_scattered and _moves(geometry.starts)):
+    if geometry.points:
         return False
     if not geometry.is_strided:
-        return True
+        # vmap turns a view copy into a scatter, and that one copies or masks the value.
+        is_plain = not (b.setting.is_mapped and geometry.lengths != x.shape)
+        return (
+            is_plain
+            or bool(geometry.selection.conditions)
+            or _interleaves(b, x, geometry, update, value)
+        )
     # The transpose of reshaping x, or of cutting a window out of it, would copy all of it.
     if b.requires_grad and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
     if _is_dense(b, x, geometry, update, value):
         return True
-    # A scatter updates in place, where a fold first reads out. That pays only to avoid columns.
-    has_columns = geometry.steps[-1] > 1 and b.setting.lanes * math.prod(geometry.lengths[:-1]) != 1
-    return _folds(b, x, geometry) and (update == "set" or b.requires_grad or has_columns)
+    last = _last_stepped(geometry)
+    has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
+    if update == "set" or b.requires_grad:
+        # Whole rows are scattered as fast as they are copied.
+        pays = has_columns or b.costs.is_dense(
+            b.costs.inverse_run, math.prod(x.shape[last + 1 :]), 1
+        )
+    else:  # a scatter updates in place, where a fold first reads out
+        pays = has_columns and geometry.steps[-1] > 1
+    return pays and _folds(b, x, geometry)
+
+
+def _last_stepped(geometry: Geometry) -> int:
+    return max(axis for axis, step in enumerate(geometry.steps) if step > 1)
 
 
 def _moves(starts: tuple[Affine, ...]) -> bool:
@@ -45,7 +60,7 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
-    costs, last = b.costs, max(axis for axis, step in enumerate(geometry.steps) if step > 1)
+    costs, last = b.costs, _last_stepped(geometry)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
     folds, rows = _folds(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
     is_grid = sum(step > 1 for step in geometry.steps) > 1
