@@ -15,7 +15,8 @@ _SPARSE = replace(
     stacked_window=NEVER,
     own_accumulator=ALWAYS,
     ranked_rows=NEVER,
-    gathered_span=NEVER,
+    gathered_span=1,
+    scattered_span=1,
 )
 _FENCED = replace(
     CPU,
@@ -45,6 +46,7 @@ STRATEGIES = {
         whole_size=0,
         ranked_rows=ALWAYS,
         gathered_span=ALWAYS,
+        scattered_span=ALWAYS,
         fold_steps=False,
     ),
     "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),

@@ -92,6 +92,25 @@ def test_every_strategy(strategy, rng):
         compare(rng, rng.pick("get", "set", "set", *UPDATES), rng.pick(*WAYS))
 
 
+@pytest.mark.parametrize("strategy", ["cpu", "dense"])
+@randomised
+def test_lanes_that_share_an_index(strategy, rng):
+    x, ids = rng.array(rng.shape(), np.float32), None
+    while ids is None:
+        chain, ids = random_chain(rng, x.shape, "raise", True)
+    op, value = rng.pick("set", "add"), rng.array(rng.value_shape(ids.shape), x.dtype)
+
+    def function(x, value):
+        written, pullback = jax.vjp(lambda x, v: getattr(select(x, chain), op)(v), x, value)
+        return written, *pullback(written)
+
+    with forced(STRATEGIES[strategy]):
+        mapped = jax.jit(jax.vmap(function))(np.stack([0 * x, x]), np.stack([value, value]))
+        alone = jax.jit(function)(x, value)
+    assert_same(mapped[0][1], oracle.update(x, ids, op, value))
+    jax.tree.map(lambda lanes, one: assert_same(lanes[1], one), mapped, alone)
+
+
 @randomised
 def test_outer_indexing_is_one_axis_at_a_time(rng):
     x = rng.array(rng.shape(empty=0), np.float32)

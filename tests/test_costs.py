@@ -255,10 +255,17 @@ def test_symbolic_sizes_export(axis, shapes, dtype):
     jax.tree.map(assert_same, exported.call(*arguments), function(*arguments))
 
 
-def test_the_gradient_of_short_windows_needs_no_scatter():
-    gradient = jax.jit(jax.grad(lambda x: jx.sliding_window_view(x, 3, axis=1).sum()))
-    assert "scatter-add" not in primitives(gradient, X)
-    assert_same(gradient(X)[7], np.array([1, 2, *[3] * 1020, 2, 1], np.float32))
+@pytest.mark.parametrize(("size", "step"), [(3, 1), (8, 4), (7, 3), (3, 2)])
+def test_the_gradient_of_short_windows_needs_no_scatter(size, step):
+    columns = np.arange(0, 1025 - size, step)[:, None] + np.arange(size)
+    weights, expected = numbered(X[:, columns].shape), np.zeros_like(X)
+    np.add.at(expected, s_[:, columns], weights)
+
+    def loss(x):
+        return (weights * jx.sliding_window_view(x, size, axis=1, step=step)).sum()
+
+    assert "scatter-add" not in primitives(jax.grad(loss), X)
+    assert_same(jax.jit(jax.grad(loss))(X), expected)
 
 
 def test_keys_take_every_fence_and_loop():

@@ -81,6 +81,12 @@ class Builder:
         )
         return self.emit(ops.Slice, wire, starts=firsts, steps=steps, shape=shape)
 
+    def barrier(self, wire: Wire, tangent_only: bool = False) -> Wire:
+        """A fence that is worth having only where it is free."""
+        if self.costs.fence != "barrier":
+            return wire
+        return self.emit(ops.Materialise, wire, fence="barrier", tangent_only=tangent_only)
+
     def select(self, where: tuple[Within, ...], chosen: Wire, otherwise: Wire) -> Wire:
         if not where:
             return chosen

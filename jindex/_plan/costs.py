@@ -22,6 +22,7 @@ class Costs:
 
     # --- Strided and block writes
 
+    short_run: int = 16  # a scatter moves longer runs as fast as anything else does
     # Bound. Repeat and select are vectorised, where a scatter pays for each run that it moves.
     interleave: float = 4
     # Bound, with steps on several axes, where the scatter would have an index for each element.
@@ -49,7 +50,6 @@ class Costs:
 
     # Bound. A gather streams through memory, where a scatter jumps by a whole row.
     inverse_gather: float = NEVER
-    inverse_run: int = 16  # a scatter of longer runs is as good
     # Bound. Its gradient is a select, where that of a scatter is another scatter.
     inverse_gradient: float = NEVER
     # Bound. Half-precision sums are kept apart anyway, and are added in the pass that copies x.
@@ -80,7 +80,8 @@ class Costs:
     # --- Reads
 
     # Bound. A strided gather costs an index per element, so a short step is read and skipped.
-    gathered_span: float = NEVER
+    gathered_span: float = 1
+    scattered_span: float = 1  # its transpose has to build the span, and then scatter all of it
     # XLA computes a gather's source inside the gather, again for each time an element is read.
     # It is computed first if the result is this many times as large, and not tiny.
     regathered: float = ALWAYS
@@ -101,7 +102,7 @@ class Costs:
     # scatter into the gradient so far.
     whole_gradient: float = 16
     longest_row: float = 1 << 15  # a looped one builds each row apart, which must stay in the cache
-    # Overlapping windows up to this long are as many shifted slices. Their gradient is then one
+    # Overlapping windows up to this long are a few shifted slices. Their gradient is then one
     # pass, where a scatter pays for each window.
     stacked_window: float = NEVER
     # In half precision it is summed in a float32 copy of x, unless the read takes at most this part
@@ -229,6 +230,7 @@ CPU = Costs(
     inverse_sums=8,
     ranked_rows=16,
     gathered_span=4,
+    scattered_span=2,
     stacked_window=8,
     fold_steps=True,
     folded_gradient_size=1 << 13,

@@ -11,9 +11,10 @@ from jindex._plan.geometry import Geometry, Track, survey
 
 def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     def is_worth_its_span(source: int, line: Track) -> bool:
-        # The transpose scatters all of the span, which pays only where it makes a run.
-        is_free = not b.requires_grad or source == len(x.shape) - 1
-        return line.step == 1 or (is_free and line.step <= b.costs.gathered_span)
+        if not b.requires_grad:
+            return line.step <= b.costs.gathered_span
+        makes_run = source == len(x.shape) - 1 and b.setting.lanes == 1
+        return line.step <= (b.costs.scattered_span if makes_run else 1)
 
     geometry = survey(selection, is_worth_its_span)
     points = tuple(sorted(geometry.moving))

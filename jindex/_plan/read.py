@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from jindex._normalise.expressions import Length, of
+from jindex._normalise.expressions import Length
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
 from jindex._plan import ops
@@ -15,7 +15,7 @@ from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.gather_read import read_points
 from jindex._plan.geometry import survey
 from jindex._plan.spread import spread
-from jindex._plan.view_read import read_view, short_window, tiled
+from jindex._plan.view_read import read_view, tiled, window_parts
 
 
 def read(b: Builder, x: Wire, selection: Selection, fill: Wire | None, fills: bool) -> Wire:
@@ -85,9 +85,10 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     geometry = survey(selection)
     if not geometry.moving:
         return b.arrange(read_view(b, x, geometry), axes, selection.shape)
-    if (axis := short_window(b, x, selection)) is not None:
-        b.is_for_tangents = True
-        shifted = (selection.substitute({axis: of(k)}) for k in range(selection.shape[axis]))
-        parts = [_elements(b, x, one.with_axis(axis, 1)) for one in shifted]
-        return b.emit(ops.Concatenate, *parts, axis=axis, shape=selection.shape)
+    if cut := window_parts(b, x, selection):
+        b.is_for_tangents, axis = True, cut[0]
+        parts = [_elements(b, x, part) for part in cut[1]]
+        joined = b.emit(ops.Concatenate, *parts, axis=axis, shape=selection.shape)
+        # Or the cotangent would be computed inside each part's padding, which is not vectorised.
+        return b.barrier(joined, tangent_only=True)
     return b.arrange(read_points(b, x, selection), axes, selection.shape)

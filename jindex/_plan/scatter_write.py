@@ -224,7 +224,7 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
     costs, length, points = b.costs, x.shape[source], geometry.size_of(geometry.points)
     if update == "set":
         is_inner = b.setting.lanes * math.prod(x.shape[:source]) != 1
-        is_short = costs.is_dense(costs.inverse_run, math.prod(x.shape[source + 1 :]), 1)
+        is_short = costs.is_dense(costs.short_run, math.prod(x.shape[source + 1 :]), 1)
         # Nothing is gathered from a scalar, which leaves a select.
         bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
         is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)

@@ -35,9 +35,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 
 def _gradient_apart(b: Builder, x: Wire) -> Wire:
     """Fused with a reshape, a kernel would work out each element's position by division."""
-    if not _has_own_pass(b):
-        return x
-    return b.emit(ops.Materialise, x, fence="barrier", tangent_only=True)
+    return b.barrier(x, tangent_only=True) if _has_own_pass(b) else x
 
 
 def _has_own_pass(b: Builder) -> bool:
@@ -82,16 +80,24 @@ def tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
     return x, selection
 
 
-def short_window(b: Builder, x: Wire, selection: Selection) -> int | None:
-    """A short result axis, at each position of which the selection is a plain slice."""
+def window_parts(b: Builder, x: Wire, selection: Selection) -> tuple[int, list[Selection]] | None:
+    """Overlapping windows, cut along their axis into a few parts that each tile x."""
     is_known = not (selection.conditions or any(any(c.lookups()) for c in selection.coordinates))
-    # The transpose adds the slices up in the type of x.
+    # The transpose adds the parts up in the type of x.
     if not (b.requires_grad and is_known and accumulator(x.dtype) == x.dtype):
         return None
     for axis, length in enumerate(selection.shape):
-        if b.costs.is_dense(b.costs.stacked_window, length, 1) and length > 1:
-            one = survey(selection.substitute({axis: Affine()}).with_axis(axis, 1))
-            is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), one.selection.size)
-            if is_most and not (one.moving or one.is_strided):
-                return axis
+        if not b.costs.is_dense(b.costs.stacked_window, length, 1):
+            continue
+        first = survey(_part(selection, axis, 0, 1))
+        width = math.prod(first.steps)
+        covered = first.selection.size * width
+        is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), covered)
+        if length > width and is_most and not first.moving:
+            starts = range(0, length, width)
+            return axis, [_part(selection, axis, k, min(width, length - k)) for k in starts]
     return None
+
+
+def _part(selection: Selection, axis: int, start: int, length: int) -> Selection:
+    return selection.substitute({axis: along(axis) + start}).with_axis(axis, length).simplified()

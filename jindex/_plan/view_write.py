@@ -19,12 +19,9 @@ def can_write_view(
         return False
     if not geometry.is_strided:
         # vmap turns a view copy into a scatter, and that one copies or masks the value.
-        is_plain = not (b.setting.is_mapped and geometry.lengths != x.shape)
-        return (
-            is_plain
-            or bool(geometry.selection.conditions)
-            or _interleaves(b, x, geometry, update, value)
-        )
+        is_mapped = b.setting.is_mapped and geometry.lengths != x.shape
+        is_copy = not (geometry.selection.conditions or _interleaves(b, x, geometry, update, value))
+        return not (is_mapped and is_copy)
     # The transpose of reshaping x, or of cutting a window out of it, would copy all of it.
     if b.requires_grad and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
@@ -33,10 +30,8 @@ def can_write_view(
     last = _last_stepped(geometry)
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
     if update == "set" or b.requires_grad:
-        # Whole rows are scattered as fast as they are copied.
-        pays = has_columns or b.costs.is_dense(
-            b.costs.inverse_run, math.prod(x.shape[last + 1 :]), 1
-        )
+        run = math.prod(x.shape[last + 1 :])
+        pays = has_columns or b.costs.is_dense(b.costs.short_run, run, 1)
     else:  # a scatter updates in place, where a fold first reads out
         pays = has_columns and geometry.steps[-1] > 1
     return pays and _folds(b, x, geometry)
@@ -133,8 +128,8 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")
     is_computed = not (is_scalar and update == "set")
-    if is_computed and geometry.steps[-1] > 1 and b.costs.fence == "barrier":
-        new = b.emit(ops.Materialise, new, fence="barrier")  # a strided loop is not vectorised
+    if is_computed and geometry.steps[-1] > 1:
+        new = b.barrier(new)  # a strided loop is not vectorised
     return _put_folded(b, x, new, geometry)
 
 
@@ -172,18 +167,16 @@ def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
     shape, starts = folded_window(x.shape, geometry)
     new = b.reshape(new, folded_shape(geometry.lengths, geometry.steps))
     written = _put(b, b.reshape(x, shape), new, starts)
-    written = b.reshape(written, x.shape)
-    if b.costs.fence == "barrier":  # XLA copies x between two writes that it fuses a reshape into
-        written = b.emit(ops.Materialise, written, fence="barrier")
-    return written
+    # XLA copies x between two writes that it fuses a reshape into.
+    return b.barrier(b.reshape(written, x.shape))
 
 
 def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     if new.shape == x.shape:
         return new
     # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
-    if b.setting.history is History.GATHERED and b.costs.fence == "barrier":
-        x = b.emit(ops.Materialise, x, fence="barrier")
+    if b.setting.history is History.GATHERED:
+        x = b.barrier(x)
     if not b.requires_grad:
         return b.emit(ops.ViewCopy, x, new, starts=starts)
     return b.emit(ops.Overwrite, x, new, starts=starts, fence=_loop_fence(b, x, starts, new.shape))
