@@ -1,5 +1,7 @@
 """Random reads and updates give NumPy's result or NumPy's exception."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,6 +92,23 @@ def test_chains(op, rng):
 def test_every_strategy(strategy, rng):
     with forced(STRATEGIES[strategy]):
         compare(rng, rng.pick("get", "set", "set", *UPDATES), rng.pick(*WAYS))
+
+
+@randomised
+def test_stepped_slices_in_blocks(rng):
+    x = rng.array([rng.int(9, 20) for _ in range(rng.int(1, 3))], rng.pick(np.float32, np.int8))
+    steps = [rng.pick(2, 3, -2, -3) for _ in x.shape]
+    index = tuple(slice(rng.int(0, 2) if k > 0 else rng.int(-3, -1), None, k) for k in steps)
+    ids, op = oracle.places(x.shape, [index]), rng.pick("set", "add", "max", "apply")
+    value = rng.array(rng.value_shape(ids.shape), x.dtype)
+
+    def function(chain, x, value):
+        return getattr(select(x, chain), op)((lambda v: 3 - v) if op == "apply" else value)
+
+    with forced(replace(STRATEGIES["blocks"], block=rng.int(1, 9))):
+        written = run(rng.pick(*WAYS), function, [index], x, value)
+    expected = oracle.update(x, ids, op, (lambda v: 3 - v) if op == "apply" else value)
+    assert_same(written, expected.astype(x.dtype))
 
 
 @pytest.mark.parametrize("strategy", ["cpu", "dense"])
