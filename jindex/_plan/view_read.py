@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from jindex._normalise.expressions import Affine, Axis, along, of
+from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, of, reduced
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import History
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
-from jindex._plan.geometry import Geometry, folded_shape, folded_window, survey
+from jindex._plan.geometry import Geometry, survey
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -21,9 +21,12 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
     if b.requires_grad and _folds_gradient(b, x, geometry):
-        rows, starts = folded_window(x.shape, geometry)
-        folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), rows))
-        window = b.slice(folded, starts, folded_shape(geometry.lengths, geometry.steps))
+        *outer, inner = geometry.tracks
+        starts = (reduced(kind, inner.start, inner.step) for kind in (Div, Mod))
+        shape = (*x.shape[:-1], x.shape[-1] // inner.step, inner.step)
+        folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), shape))
+        steps = (*(track.step for track in outer), 1, 1)
+        window = b.slice(folded, (*geometry.starts[:-1], *starts), (*geometry.lengths, 1), steps)
         return b.reshape(window, geometry.lengths)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
     # Where barriers do not hold, a loop's forward pass copies x to keep a fused read valid.
@@ -50,7 +53,7 @@ def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
         and is_at_least(b.setting.lanes * size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
         and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
-        and geometry.divides(x.shape)
+        and x.shape[-1] % geometry.steps[-1] == 0
         and b.costs.is_dense(b.costs.whole_pass, size, math.prod(geometry.spans))
     )
 
