@@ -170,6 +170,22 @@ def test_the_gradient_of_strided_reads_needs_no_array_of_its_own(loss):
     assert temporary_bytes(ours, X) <= temporary_bytes(native, X) + 1024
 
 
+@pytest.mark.parametrize("index", [s_[:, ::3], s_[:, COLUMNS], s_[:, ::7], s_[2:70:2, ::5]])
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_a_loops_gradient_stores_no_mask_or_index_for_each_step(index, op):
+    def gradient(steps):
+        def loss(x, value):
+            def step(x, scale):
+                return getattr(jx.at(x)[index], op)(scale * value), None
+
+            return (jax.lax.scan(step, x, jnp.ones(steps))[0] ** 2).sum()
+
+        return jax.grad(loss, (0, 1))
+
+    few, many = (temporary_bytes(gradient(steps), X, X[index]) for steps in (3, 53))
+    assert many - few < 50 * X[index].size / 2
+
+
 def test_a_write_after_a_gather_does_not_copy_its_result():
     def write(x, parents, i):
         return jx.setitem(jx.getitem(x, (np.arange(8)[:, None], parents)), s_[:, :, i], 0)

@@ -14,7 +14,7 @@ from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import in_steps, put, take
-from jindex._lower.tangents import with_tangent
+from jindex._lower.tangents import recomputed, with_tangent
 from jindex._lower.updates import combine
 from jindex._plan.ops import Gather, InverseGather, Rows, Scatter
 
@@ -73,8 +73,7 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     def row_by_row(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
         within_row, offsets = indices
 
-        # Or a gradient would store each step's index, and so build the whole of it after all.
-        @functools.partial(jax.checkpoint, prevent_cse=False)
+        @recomputed
         def step(x: Any, offset: Any, row: Any) -> jax.Array:
             moved = lax.add(within_row, lax.broadcast_to_rank(offset, within_row.ndim))
             return at_once(update, x, moved, row)
@@ -108,6 +107,7 @@ def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) 
         return lax.select(is_written(writers), take(value, writers, op.axis), x)
 
     # The transpose of that gather would be a scatter. That of this scatter is a gather.
+    @recomputed
     def scattered(writers: Any, slots: Any, x: Any, value: Any) -> jax.Array:
         is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
         is_last = lax.broadcast_in_dim(is_last, value.shape, (op.axis,))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.fences import apart, materialised
-from jindex._lower.tangents import Linear, with_tangent
+from jindex._lower.tangents import Linear, recomputed, with_tangent
 from jindex._lower.updates import combine
 from jindex._parse.entries import DType
 from jindex._plan.ops import Interleave
@@ -37,7 +37,7 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
         return combine(op.update, None, None, window, _dilated(op, value))
 
     if op.has_tangent:
-        return with_tangent(fenced(by_repeating), fenced(by_padding))(window, value)
+        return with_tangent(fenced(by_repeating), recomputed(fenced(by_padding)))(window, value)
     return fenced(by_repeating)(window, value)
 
 

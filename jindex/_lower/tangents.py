@@ -17,3 +17,8 @@ def with_tangent(function: Linear, tangent: Linear, fixed: int = 0) -> Linear:
         return routed(*primals), tangent(*primals[:fixed], *tangents[fixed:])
 
     return routed
+
+
+def recomputed(function: Linear) -> Linear:
+    """A loop's gradient would otherwise store the masks and indices that this makes, every step."""
+    return jax.checkpoint(function, prevent_cse=False)

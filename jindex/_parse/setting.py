@@ -53,7 +53,10 @@ def _history(x: Any) -> History:
         source = eqn.in_tracers[-1]
     if eqn:
         return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
-    recent = getattr(x._trace.frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
+    frame = x._trace.frame
+    if frame.debug_info.traced_for != "jit":  # as in a loop's body, whose other steps use it too
+        return History.OTHER
+    recent = getattr(frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
     is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
     return History.OTHER if is_used else History.UNTOUCHED

@@ -231,7 +231,7 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
         if b.requires_grad:
             needs_table = not geometry.selection.unique  # for duplicates, in any case
             is_dense = costs.is_dense(costs.inverse_gradient, length, points)
-            is_cheaper = (is_inner or needs_table) and is_dense
+            is_cheaper = ((is_inner and is_short) or needs_table) and is_dense
     else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
         is_dense = costs.is_dense(costs.inverse_sums, length, points)

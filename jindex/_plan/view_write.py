@@ -22,19 +22,20 @@ def can_write_view(
         is_mapped = b.setting.is_mapped and geometry.lengths != x.shape
         is_copy = not (geometry.selection.conditions or _interleaves(b, x, geometry, update, value))
         return not (is_mapped and is_copy)
-    # The transpose of reshaping x, or of cutting a window out of it, would copy all of it.
-    if b.requires_grad and _loop_fence(b, x, geometry.starts, geometry.spans):
+    # Once transposed or batched, reshaping x or cutting a window out of it would copy all of it.
+    is_transformed = b.requires_grad or b.setting.is_mapped
+    if is_transformed and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
     if _is_dense(b, x, geometry, update, value):
         return True
     last = _last_stepped(geometry)
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
-    if update == "set" or b.requires_grad:
+    if update == "set":
         run = math.prod(x.shape[last + 1 :])
         pays = has_columns or b.costs.is_dense(b.costs.short_run, run, 1)
     else:  # a scatter updates in place, where a fold first reads out
         pays = has_columns and geometry.steps[-1] > 1
-    return pays and _folds(b, x, geometry)
+    return (pays or b.requires_grad) and _folds(b, x, geometry)
 
 
 def _last_stepped(geometry: Geometry) -> int:
