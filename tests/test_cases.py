@@ -184,6 +184,17 @@ def test_product_and_chain_rules(maybe_jit):
     assert maybe_jit(jax.grad(chain))(jnp.array([2.0, 1.0]), index).tolist() == [8 * 2**7, 1]
 
 
+@pytest.mark.parametrize("index", [np.s_[:, ::-1], np.s_[:, np.array([0, 2, 2])], np.s_[1]])
+@pytest.mark.parametrize("shape", [(3,), (3, 1), (3, 3)])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_apply_refuses_to_broadcast_its_closure(index, shape, transform):
+    def scaled(x, weights):
+        return jx.at(x)[index].apply(lambda v: v * weights)
+
+    with jax.numpy_rank_promotion("allow"), pytest.raises(ValueError, match="elementwise"):
+        transform(scaled)(jnp.ones((3, 3)), jnp.ones(shape))
+
+
 def test_apply_sees_what_it_closes_over_now():
     scale = [2]
 

@@ -59,6 +59,7 @@ def test_values_are_cast_as_in_numpy(dtype, op, value, expected, index):
         (np.bool_, "subtract", True, TypeError),
         (np.int32, "apply", jnp.sqrt, TypeError),
         (np.float32, "apply", lambda v: v[:1], ValueError),
+        (np.float32, "apply", lambda v: v * jnp.ones((1, 2)), ValueError),
         (np.float32, "apply", 3, TypeError),
     ],
 )

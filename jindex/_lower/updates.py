@@ -71,19 +71,24 @@ def _computed(function: Callable[..., jax.Array], old: jax.Array, value: jax.Arr
 
 
 def _applied(function: Any, old: jax.Array) -> jax.Array:
-    result = jnp.asarray(function(old))
-    if result.shape not in (old.shape, ()):
+    # The order of the elements depends on the plan. Two more axes keep an array that the function
+    # closes over from lining up with them by chance.
+    padded = _padded(old)
+    result = jnp.asarray(function(padded))
+    if result.shape not in (padded.shape, ()):
         raise ValueError(
-            f"jindex: apply needs an elementwise function, but it turned shape {old.shape} into "
+            f"jindex: apply needs an elementwise function, but it turned shape {padded.shape} into "
             f"{result.shape}. For anything else, get the elements and set the result."
         )
     check_result(result, old.dtype)
-    is_same_type = jax.typeof(result) == jax.typeof(old)
-    return (
-        result
-        if is_same_type
-        else spread_to(lax.convert_element_type(result, old.dtype), old.shape)
-    )
+    if result.dtype != old.dtype or result.weak_type:
+        result = lax.convert_element_type(result, old.dtype)
+    return _unpadded(result) if result.shape else spread_to(result, old.shape)
+
+
+# Outside jit, a jitted function is the quickest way to run an operation.
+_padded = jax.jit(lambda array: lax.reshape(array, (*array.shape, 1, 1)))
+_unpadded = jax.jit(lambda array: lax.reshape(array, array.shape[:-2]))
 
 
 def _closes_over_tracers(step: Callable[[jax.Array], jax.Array], old: jax.Array) -> bool:
