@@ -54,12 +54,15 @@ def access(op, shape, index, dtype=F32, scalar=False, gradient=False, batch=0):
         return jax.vjp(functools.partial(function, ix, traced), *inputs)[1](cotangent)
 
     originals = list(traced)
-    if gradient:
-        cotangent = data(x[index].shape if op == "get" else shape, dtype, 2)
-        return jitted_race(both(pulled_back), traced, cotangent, x, *value)
-    if batch:
-        stacked = jax.tree.map(lambda a: np.stack([a] * batch), (traced, x, *value))
-        return jitted_race({k: jax.vmap(f) for k, f in both(function).items()}, *stacked)
+    if gradient or batch:
+        functions, arguments = both(function), (traced, x, *value)
+        if gradient:
+            cotangent = data(x[index].shape if op == "get" else shape, dtype, 2)
+            functions, arguments = both(pulled_back), (traced, cotangent, x, *value)
+        if batch:
+            functions = {rival: jax.vmap(f) for rival, f in functions.items()}
+            arguments = jax.tree.map(lambda a: np.stack([a] * batch), arguments)
+        return jitted_race(functions, *arguments)
     # No functional write can beat one pass over x, and no read one pass over its result.
     moved = jnp.asarray(x[index] if op == "get" else x)
     copy = functools.partial(jax.jit(jnp.negative), moved)
@@ -93,6 +96,7 @@ def writes():
     yield named("x[:, idx] = v", "set", (300, 300), s_[:, distinct(300, 30)])
     yield named("x[1::4] = v", "set", (3_000_001,), s_[1::4], I32)
     yield named("x[::-1] = v", "set", (500_000,), s_[::-1])
+    yield named("x[idx, ::-1] = v", "set", (2700, 700), s_[distinct(2700, 900), ::-1])
     yield named("x[::2] = v", "set", (3001, 300), s_[::2])
     yield named("x[:, ::2] = v", "set", (5000, 5000), s_[:, ::2])
     yield named("x[:, ::2] = v", "set", (768, 1536), s_[:, ::2], BF16)
@@ -152,6 +156,7 @@ def batched():
         ("x[i] = v", "set", position),
         ("x[i, ::2] = v", "set", s_[position, ::2]),
         ("x[9:90, 9:90] = v", "set", s_[9:90, 9:90]),
+        ("x[:, 60:190] += v", "add", s_[:, 60:190]),
         ("x[:, ::2] = v", "set", s_[:, ::2]),
         ("x[:, ::10] = v", "set", s_[:, ::10]),
         ("x[idx] = v", "set", distinct(200, 64)),
@@ -160,6 +165,13 @@ def batched():
         ("x[9:90, 9:90] += v", "add", s_[9:90, 9:90]),
     ):
         yield named(f"vmap(64) of {name}", op, (200, 250), index, batch=64)
+    for name, index in (
+        ("x[:, constant idx] = v", s_[:, Constant(distinct(250, 64))]),
+        ("x[constant idx, ::2] = v", s_[Constant(distinct(200, 64)), ::2]),
+    ):
+        yield named(
+            f"vmap(64) of grad of {name}", "set", (200, 250), index, batch=64, gradient=True
+        )
     for name, op, index in (
         ("x[1::3] = v", "set", s_[1::3]),
         ("x[9:-9] += v", "add", s_[9:-9]),

@@ -1,6 +1,7 @@
 """The remaining features under jit, each beside the way it is written in native JAX."""
 
 import functools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,12 @@ def features():
         lambda x, i, v: jx.setitem(x, s_[:, jx.window(i, 200)], v, mode="wrap"),
         *(x, start, x[:, :200]),
     )
+    for name, function in (
+        ("tanh of even columns", lambda get, x: jnp.tanh(get(x, s_[:, ::2]))),
+        ("even less odd columns", lambda get, x: get(x, s_[:, ::2]) - get(x, s_[:, 1::2])),
+    ):
+        rivals = (functools.partial(function, get) for get in (operator.getitem, jx.getitem))
+        yield from _with_gradient(name, *rivals, x)
     for size, step in ((5, 1), (8, 4), (400, 160)):
         yield from _with_gradient(
             f"sliding windows of {size}, {step} apart",

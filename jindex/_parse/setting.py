@@ -54,7 +54,9 @@ def _history(x: Any) -> History:
     if eqn:
         return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
     frame = x._trace.frame
-    if frame.debug_info.traced_for != "jit":  # as in a loop's body, whose other steps use it too
+    if (
+        getattr(frame.debug_info, "traced_for", None) != "jit"
+    ):  # as in a loop's body, whose other steps use it too
         return History.OTHER
     recent = getattr(frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
