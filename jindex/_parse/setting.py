@@ -54,9 +54,8 @@ def _history(x: Any) -> History:
     if eqn:
         return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
     frame = x._trace.frame
-    if (
-        getattr(frame.debug_info, "traced_for", None) != "jit"
-    ):  # as in a loop's body, whose other steps use it too
+    # The input of a loop's body is used by its other steps too.
+    if getattr(frame.debug_info, "traced_for", None) != "jit":
         return History.OTHER
     recent = getattr(frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)

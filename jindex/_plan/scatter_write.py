@@ -139,13 +139,9 @@ class _Writer:
 
     def combine(self, update: str, once: bool, given: Wire | None) -> Wire:
         """Read the old elements, update them, and write them back."""
-        b = self.b
+        b, run = self.b, math.prod(self.address.sizes)
         longest = b.costs.walked_gradient if b.requires_grad else b.costs.walked
-        if (
-            self.duplicates
-            and not once
-            and b.costs.is_dense(longest, math.prod(self.address.sizes), 1)
-        ):
+        if self.duplicates and not once and b.costs.is_dense(longest, run, 1):
             return self._walk(update, given)
         old, value = self._old(), [self.laid_out(given)] if given else []
         if self.duplicates is None or once:
