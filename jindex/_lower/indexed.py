@@ -85,9 +85,19 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
             value = fences.materialised("barrier", lax.reshape(value, (value.size,)))
         return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *op.at.shape)))
 
+    def plain(indices: Any, x: Any, value: Any) -> jax.Array:
+        return at_once("set", x, indices, value)
+
+    @recomputed
+    def masked(indices: Any, x: Any, value: Any) -> jax.Array:
+        is_written = plain(indices, lax.full(x.shape, False), lax.full(shape, True))
+        return at_once("add", lax.select(is_written, lax.full_like(x, 0), x), indices, value)
+
     route, indices = at_once, _indices(op, positions, indexer)
     if op.rows:
         route, indices = row_by_row, (indices, _offsets(op.rows, positions, indices.shape[-1]))
+    if op.masks:
+        return with_tangent(plain, masked, fixed=1)(indices, x, value)
     if op.fence is None or op.update != "set":
         return fences.apart(op.fence, lambda x, v: route(op.update, x, indices, v), x, value)
     write, add = (functools.partial(route, update) for update in ("set", "add"))

@@ -195,6 +195,8 @@ class Scatter(Op):
     in_order: bool = False
     fence: str | None = None
     rows: Rows | None = None
+    # The tangent is cleared through a mask, which the lanes of a vmap share.
+    masks: bool = False
 
 
 class Walk(Op):

@@ -88,10 +88,7 @@ class _Writer:
             in_order = not b.costs.is_dense(b.costs.settled_points, math.prod(duplicates.shape), 1)
         x = into or self.x
         shape, address, rows = self._flat(update, x, data)
-        fence = None
-        if is_set and b.requires_grad:
-            sizes = math.prod(x.shape), math.prod(self.address.shape)
-            fence = b.costs.fence if rows else b.costs.fence_for(*sizes)
+        fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
         if not rows and (block := blocks.block_length(b, x, self.geometry)):
             if not b.requires_grad:
                 return blocks.write_blocks(b, x, self.address, block, update, data)
@@ -122,8 +119,18 @@ class _Writer:
             and (duplicates is None or not is_set),
             last=duplicates if is_set else None,
             in_order=in_order,
+            masks=masks and update == "set",
         )
         return b.reshape(written, x.shape)
+
+    def _clearing(self, x: Wire, rows: ops.Rows | None) -> tuple[str | None, bool]:
+        """The fence for the tangent of a `set`, or else whether it goes through a mask."""
+        costs, sizes = self.b.costs, (math.prod(x.shape), math.prod(self.address.shape))
+        if rows:
+            return costs.fence, False
+        if self.b.setting.lanes > 1 and costs.is_dense(costs.inverse_gradient, *sizes):
+            return None, True
+        return costs.fence_for(*sizes), False
 
     def _flat(self, update: str, x: Wire, data: Wire) -> flat.Flat:
         b, address, looped = self.b, self.address, None

@@ -84,13 +84,14 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wi
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
         return _is_dense(b, x, geometry, update, value)
-    # A plain copy into a window is as fast as memory. One that reads x first is not.
-    reads_x = update in SUMS or (
-        update == "set" and b.setting.stencil is Stencil.SIMPLE and not b.requires_grad
-    )
+    # A plain copy into a window is as fast as memory. One that reads x first, or flips, is not.
+    if geometry.backwards:
+        computes = update in ("set", *SUMS) and not b.requires_grad
+    else:
+        is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
+        computes = update in SUMS or (is_stencil and not b.requires_grad)
     is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
-    is_part = geometry.lengths != x.shape and not geometry.backwards
-    return reads_x and is_large and is_part and _covers_most(b, x, geometry)
+    return computes and is_large and geometry.lengths != x.shape and _covers_most(b, x, geometry)
 
 
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
