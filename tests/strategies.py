@@ -23,8 +23,9 @@ _FENCED = replace(
     fenced_ratio=0,
     fenced_size=0,
     folded_gradient_size=0,
-    folded_gradient_row=0,
+    folded_row=0,
     folded_gradient_grid=0,
+    folded_select=ALWAYS,
     handover=NEVER,
     whole_pass=ALWAYS,
 )
@@ -48,6 +49,7 @@ STRATEGIES = {
         gathered_span=ALWAYS,
         scattered_span=ALWAYS,
         fold_steps=False,
+        folded_select=NEVER,
     ),
     "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),
     "merged": replace(_MERGED, words_size=0, words_sparsity=0),

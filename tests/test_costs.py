@@ -144,6 +144,23 @@ def temporary_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.parametrize("index", [s_[:, ::2], s_[1::2, 3:-9:2], s_[2:, -2::-4], s_[..., 1::2]])
+@pytest.mark.parametrize("op", ["set", "add", "multiply"])
+def test_a_short_step_is_selected_as_an_axis(index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = np.tile(X, (8, 1))
+    value, expected = 1 + numbered(x[index].shape), x.copy()
+    expected[index] = getattr(np, op, lambda _, value: value)(x[index], value)
+    assert_same(jax.jit(write)(x, value), expected)
+    cotangent = jax.jit(jax.grad(lambda value: (write(x, value) * x).sum()))(value)
+    assert_same(cotangent, x[index] ** (2 if op == "multiply" else 1))
+    plan = jx.plan(jax.ShapeDtypeStruct(x.shape, x.dtype), s_[:, 1::2], op, value=x[:, ::2])
+    (select,) = (op for op in plan.ops if type(op).__name__ == "Interleave")
+    assert select.shape == ((640, 512, 2) if CPU.folded_select else x.shape)
+
+
 def test_a_reversed_axis_beside_an_index_is_a_window():
     rows = np.array([5, 70, 5], np.int32)
     assert jx.plan(X, s_[rows, ::-1], "set").ops[-1].at.sizes == (1, 1024)

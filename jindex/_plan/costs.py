@@ -36,6 +36,8 @@ class Costs:
     uneven_step: float = 3
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False
+    folded_select: float = NEVER  # the longest such step that a select, too, takes as an axis
+    folded_row: float = 16  # a loop over steps is vectorised only if a row has this many
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
     whole_size: float = ALWAYS  # a small window is not worth the larger kernel
@@ -93,9 +95,8 @@ class Costs:
     # --- Gradients of reads
 
     # The transpose of a strided slice is interior padding, which divides for every element. With
-    # the step as an axis of its own it is a plain loop, if a row has enough steps to fill a vector.
+    # the step as an axis of its own it is a plain loop.
     folded_gradient_size: float = ALWAYS
-    folded_gradient_row: float = 16
     # Inside another kernel that pays only for steps on several axes, with at least this product.
     folded_gradient_grid: float = 6
     # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
@@ -233,6 +234,7 @@ CPU = Costs(
     scattered_span=2,
     stacked_window=8,
     fold_steps=True,
+    folded_select=6 if _IS_NEW_XLA else NEVER,
     folded_gradient_size=1 << 13,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,

@@ -52,7 +52,7 @@ def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
         (_has_own_pass(b) or (len(steps) > 1 and math.prod(steps) >= b.costs.folded_gradient_grid))
         and is_at_least(b.setting.lanes * size, b.costs.folded_gradient_size)
         and geometry.steps[-1:] > (1,)
-        and is_at_least(geometry.lengths[-1], b.costs.folded_gradient_row)
+        and is_at_least(geometry.lengths[-1], b.costs.folded_row)
         and x.shape[-1] % geometry.steps[-1] == 0
         and b.costs.is_dense(b.costs.whole_pass, size, math.prod(geometry.spans))
     )

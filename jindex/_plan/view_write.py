@@ -62,7 +62,8 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     is_grid = sum(step > 1 for step in geometry.steps) > 1
     if is_grid and not (folds or is_at_least(math.prod(geometry.lengths), costs.looped_grid)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
-    is_window = rows == 1 or not _covers_most(b, x, geometry)
+    is_one_row = rows == 1 and not _selects_folded(b, x, geometry, update, value)
+    is_window = is_one_row or not _covers_most(b, x, geometry)
     bound = costs.interleave / (costs.window_handicap if is_window else 1)
     if folds and (update == "set" or is_window):  # any other folded update takes three passes
         bound /= costs.foldable_handicap
@@ -151,18 +152,40 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         firsts = tuple(start.constant for start in starts)
     else:
         window = b.slice(x, starts, geometry.spans)
+    shape, lengths, steps = window.shape, geometry.lengths, geometry.steps
+    if _selects_folded(b, x, geometry, update, new):
+        window = b.barrier(b.reshape(window, (*shape[:-1], shape[-1] // steps[-1], steps[-1])))
+        firsts = (*firsts[:-1], *divmod(firsts[-1], steps[-1]))
+        lengths, steps = (*lengths, 1), (*steps[:-1], 1, 1)
+        new = b.barrier(b.reshape(new, lengths))
     merged = b.emit(
         ops.Interleave,
         window,
         new,
         update=update,
         starts=firsts,
-        lengths=geometry.lengths,
-        steps=geometry.steps,
+        lengths=lengths,
+        steps=steps,
         fence=b.costs.fence if new.shape else None,
         has_tangent=b.requires_grad,
     )
+    if merged.shape != shape:
+        merged = b.barrier(b.reshape(merged, shape))
     return _put(b, x, merged, starts)
+
+
+def _selects_folded(
+    b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None
+) -> bool:
+    """With the innermost step as an axis of its own, a select needs no repeat of the value."""
+    step = geometry.steps[-1]
+    return (
+        1 < step <= b.costs.folded_select
+        and x.shape[-1] % step == 0
+        and is_at_least(geometry.lengths[-1], b.costs.folded_row)
+        and _covers_most(b, x, geometry)
+        and not (_is_scalar(value) or (update == "set" and b.requires_grad))
+    )
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
