@@ -59,7 +59,7 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     costs, last = b.costs, _last_stepped(geometry)
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
     folds, rows = _folds(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
-    is_grid = sum(step > 1 for step in geometry.steps) > 1
+    is_grid = any(track.step > 1 or track.backwards for track in geometry.tracks[:last])
     if is_grid and not (folds or is_at_least(math.prod(geometry.lengths), costs.looped_grid)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
     is_one_row = rows == 1 and not _selects_folded(b, x, geometry, update, value)
