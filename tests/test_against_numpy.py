@@ -95,7 +95,7 @@ def test_every_strategy(strategy, rng):
 
 
 @randomised
-def test_stepped_slices_in_blocks(rng):
+def test_stepped_slices_in_nests(rng):
     x = rng.array([rng.int(9, 20) for _ in range(rng.int(1, 3))], rng.pick(np.float32, np.int8))
     steps = [rng.pick(2, 3, -2, -3) for _ in x.shape]
     index = tuple(slice(rng.int(0, 2) if k > 0 else rng.int(-3, -1), None, k) for k in steps)
@@ -105,7 +105,7 @@ def test_stepped_slices_in_blocks(rng):
     def function(chain, x, value):
         return getattr(select(x, chain), op)((lambda v: 3 - v) if op == "apply" else value)
 
-    with forced(replace(STRATEGIES["blocks"], block=rng.int(1, 9))):
+    with forced(replace(STRATEGIES["nested"], unrolled=rng.int(1, 4))):
         written = run(rng.pick(*WAYS), function, [index], x, value)
     expected = oracle.update(x, ids, op, (lambda v: 3 - v) if op == "apply" else value)
     assert_same(written, expected.astype(x.dtype))

@@ -75,21 +75,54 @@ def test_a_long_slice_is_written_without_an_index_of_its_size(shape, index, op):
     assert all(aval.size < value.size / 4 for aval in outputs if aval.dtype.kind == "i")
 
 
-@pytest.mark.parametrize(("shape", "index"), LONG_SLICES)
-@pytest.mark.parametrize("op", ["set", "add"])
-def test_nor_does_its_gradient_keep_one(shape, index, op):
+@pytest.mark.parametrize(("shape", "index"), [*LONG_SLICES, ((70_001,), s_[1::3])])
+@pytest.mark.parametrize("op", ["set", "add", "apply"])
+def test_the_gradient_of_a_long_slice_copies_x_in_no_loop(shape, index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(jnp.negative if op == "apply" else value)
+
     def pulled_back(cotangent, x, value):
-        return jax.vjp(lambda x, v: getattr(jx.at(x)[index], op)(v), x, value)[1](cotangent)
+        return jax.vjp(write, x, value)[1](cotangent)
+
+    def transposed(cotangent, x, value):
+        return jax.linear_transpose(write, x, value)(cotangent)
 
     x, expected = numbered(shape), numbered(shape)
-    expected[index] *= op == "add"
-    arguments = x, x, x[index]
-    jax.tree.map(assert_same, jax.jit(pulled_back)(*arguments), (expected, x[index]))
-    if CPU.fence == "cond":
-        pytest.skip("older XLA is fenced by a cond, which keeps the index as an operand")
-    text = jax.jit(pulled_back).lower(*arguments).compile().as_text()
-    kept = re.findall(r"= s32\[([\d,]+)\]", text[text.index("ENTRY") :])
-    assert all(math.prod(map(int, sizes.split(","))) < x[index].size / 4 for sizes in kept)
+    expected[index] *= {"set": 0, "add": 1, "apply": -1}[op]
+    for function in pulled_back, transposed:
+        compiled = jax.jit(function).lower(x, x, x[index]).compile()
+        jax.tree.map(assert_same, compiled(x, x, x[index]), (expected, x[index] * (op != "apply")))
+        loops = compiled.as_text().partition("ENTRY")[0]
+        sizes = re.findall(r"= f32\[([\d,]+)\]\S* copy\(", loops)
+        assert all(math.prod(map(int, size.split(","))) < x.size for size in sizes)
+
+
+def test_the_gradient_of_a_short_step_needs_no_index():
+    gradient = jax.grad(lambda x, value: (jx.setitem(x, s_[1::3], value) ** 2).sum(), (0, 1))
+    x = numbered((70_001,))
+    assert not {"scatter", "gather"} & set(primitives(gradient, x, x[1::3]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.complex64, jnp.bfloat16])
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize(
+    ("shape", "index"), [*LONG_SLICES[:5], ((20_000, 50), s_[:, np.array([7, 3, 41, 3, 8])])]
+)
+def test_a_nest_of_loops_is_one_kernel(shape, index, op, dtype):
+    """If XLA ran its steps one by one, it would be a hundred times slower."""
+
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = numbered(shape).astype(dtype)
+    value, expected = numbered(x[index].shape).astype(dtype), x.copy()
+    if op == "set":
+        expected[index] = value
+    else:
+        np.add.at(expected, index, value)
+    compiled = jax.jit(write).lower(x, value).compile()
+    assert_same(compiled(x, value), expected)
+    assert " while(" not in compiled.as_text().partition("ENTRY")[2]
 
 
 @pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.int4])
@@ -99,12 +132,16 @@ def test_a_type_that_xla_converts_is_not_looped_over(dtype):
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-def test_no_loop_converts_all_of_x(dtype):
-    def write(x):
-        return jx.setitem(x, s_[:, COLUMNS], x[:, :130])
+@pytest.mark.parametrize("index", [s_[:, COLUMNS], s_[::3, ::5], s_[::3, ::5, ::7]])
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_no_loop_converts_all_of_x(op, index, dtype):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value, unique_indices=True)
 
-    text = jax.jit(write).lower(jax.ShapeDtypeStruct(X.shape, dtype)).compile().as_text()
-    assert " while(" not in text or f"f32[{X.size}]" not in text
+    x = np.zeros((80, 1024, 29), dtype) if len(index) == 3 else X.astype(dtype)
+    text = jax.jit(write).lower(x, x[index]).compile().as_text()
+    wide = [math.prod(map(int, shape.split(","))) for shape in re.findall(r"f32\[([\d,]+)\]", text)]
+    assert " while(" not in text or x.size not in wide
 
 
 @pytest.mark.parametrize(

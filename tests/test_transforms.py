@@ -172,3 +172,13 @@ def test_a_named_mode_hits_the_persistent_cache(tmp_path):
         subprocess.check_output(command, env=os.environ | settings, text=True) for _ in range(2)
     ]
     assert list(map(int, hits)) == [0, 1]
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jax.jit])
+@pytest.mark.parametrize("length", [50, 5000])
+def test_linear_transpose_gives_only_the_last_duplicate_its_share(length, around):
+    x, index = np.arange(1, length + 1, dtype=np.float32), np.arange(40) % 25
+    write = around(lambda x, value: jx.setitem(x, index, value))
+    of_x, of_value = jax.linear_transpose(write, x, x[index])(x)
+    assert_same(of_x, x * (np.arange(length) >= 25))
+    assert_same(of_value, x[index] * (np.arange(40) >= 15))

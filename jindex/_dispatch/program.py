@@ -35,7 +35,7 @@ class Task:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    costs = costs_for(jax.default_backend(), jax.device_count(), request.setting.may_loop)
+    costs = costs_for(jax.default_backend(), jax.device_count(), request.setting)
     return make_plan(request, costs, requires_grad)
 
 

@@ -18,7 +18,8 @@ from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import with_tangent
 from jindex._lower.updates import combine
-from jindex._lower.windows import add_to_window, overwrite_window, put_window, walk
+from jindex._lower.walks import walk
+from jindex._lower.windows import add_to_window, overwrite_window, put_window, take_window
 from jindex._normalise.expressions import Affine
 from jindex._parse.entries import Operand
 from jindex._plan import ops
@@ -132,7 +133,7 @@ def _slice(op: ops.Slice, context: Context, x: Any) -> Any:
 
 @_rule
 def _dynamic_slice(op: ops.DynamicSlice, context: Context, x: Any) -> Any:
-    return lax.dynamic_slice(x, context.starts(op), op.shape, allow_negative_indices=False)
+    return take_window(x, context.starts(op), op.shape)
 
 
 @_rule
@@ -169,7 +170,7 @@ def _overwrite(op: ops.Overwrite, context: Context, x: Any, value: Any) -> Any:
 
 @_rule
 def _add_window(op: ops.AddWindow, context: Context, x: Any, value: Any) -> Any:
-    return add_to_window(x, context.starts(op), value if op.update == "add" else lax.neg(value))
+    return add_to_window(op.update, x, context.starts(op), value)
 
 
 @_rule

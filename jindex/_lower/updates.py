@@ -27,6 +27,7 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
 
 # Those after "max" are reached through a Tensor's augmented assignments.
 _FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
+    "set": lambda old, new: new,
     "add": jnp.add,
     "subtract": lax.sub,
     "multiply": jnp.multiply,
@@ -43,7 +44,7 @@ _FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "right_shift": jnp.right_shift,
 }
 # Their derivatives are finite everywhere, so a zero cotangent stays zero.
-_HARMLESS = frozenset({"add", "subtract", "min", "max"})
+_HARMLESS = frozenset({"set", "add", "subtract", "min", "max"})
 
 
 def combine(update: str, function: Any, where: Any, old: jax.Array, *value: jax.Array) -> jax.Array:

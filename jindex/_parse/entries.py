@@ -43,13 +43,15 @@ class History(enum.IntEnum):
 
 
 class Setting(NamedTuple):
-    """What the trace shows of the program around a call. It affects speed alone."""
+    """What the trace shows of the program around a call. No result depends on it."""
 
     stencil: Stencil = Stencil.NONE
     history: History = History.UNTOUCHED
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
-    # In shard_map a write can change the type of x, which a loop's carry cannot.
+    # In shard_map a write can change the type of x, which a loop's carry cannot. Transposed with no
+    # gradient rule to fence it, a loop of writes would copy x in each step.
     may_loop: bool = True
+    is_transposed: bool = False  # jax.linear_transpose is running
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index
 

@@ -1,4 +1,4 @@
-"""What a trace shows of the program around a call. A wrong guess here costs only speed."""
+"""What a trace shows of the program around a call. A wrong guess here changes no result."""
 
 import math
 import weakref
@@ -21,11 +21,13 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
     is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
     count = math.prod(stacked.shape[: len(lanes)])
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
-    is_plain = transforms().isdisjoint({"BatchTrace", "JVPTrace"})
+    running = transforms()
+    is_plain = running.isdisjoint({"BatchTrace", "JVPTrace", "JaxprTrace"})
     return Setting(
         stencil=Stencil.NONE if value is None else _stencil(unwrapped(value)[0], stacked),
         history=_history(stacked),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
+        is_transposed="JaxprTrace" in running,
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or unwrapped(value)[1]),
     )
@@ -53,9 +55,9 @@ def _history(x: Any) -> History:
         source = eqn.in_tracers[-1]
     if eqn:
         return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
-    frame = x._trace.frame
+    frame = getattr(x._trace, "frame", None)
     # The input of a loop's body is used by its other steps too.
-    if getattr(frame.debug_info, "traced_for", None) != "jit":
+    if getattr(getattr(frame, "debug_info", None), "traced_for", None) != "jit":
         return History.OTHER
     recent = getattr(frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)

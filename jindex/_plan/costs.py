@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from jindex._parse.entries import Dim, DType
+from jindex._parse.entries import Dim, DType, Setting, Shape
 
 NEVER = 0
 ALWAYS = math.inf
@@ -34,6 +34,8 @@ class Costs:
     window_handicap: float = 6
     # The division in a repeat is cheap only for a power of two. The longest other step:
     uneven_step: float = 3
+    # Bound. The gradient of a `set` is a select and a slice, so it needs no repeat at all.
+    masked_step: float = NEVER
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False
     folded_select: float = NEVER  # the longest such step that a select, too, takes as an axis
@@ -68,8 +70,14 @@ class Costs:
     looped_step: float = 32
     # Fewer will do where the loop saves an index for each element of a strided grid.
     looped_grid: float = ALWAYS
-    # Where that grid has no rows to loop over, a step takes up to this many elements.
-    block: int = 512
+    # Shorter rows take a nest of loops, which XLA makes one kernel only while it is small: so many
+    # loops, around a run of this length, so many times over.
+    nested_loops: float = NEVER
+    nested_run: float = 1
+    unrolled: int = 4
+    # A later vmap makes a scatter of each step whose place is traced, and older XLA would run those
+    # kernel by kernel.
+    nests_traced: bool = False
     # If the row pitch is a multiple of a large power of two, a column's cache lines share few sets
     # and evict each other. Then far fewer pay.
     aliased_size: float = ALWAYS
@@ -123,7 +131,7 @@ class Costs:
 
     # Scatters run in order, so duplicates need to be settled only for a gradient...
     in_order: bool = False
-    # ...or for linear_transpose, which is served wherever that costs next to nothing.
+    # ...or for linear_transpose, if it is running, or in case it will where that costs little.
     settled_points: float = 16
     # Comparing all pairs is one fused loop; a table has to be cleared first; a sort is far slower
     # than either, but needs no memory beyond the index. Per pair, entry and comparison:
@@ -162,6 +170,10 @@ class Costs:
             return self
         return replace(self, interleave=NEVER, inverse_gather=NEVER)
 
+    def for_apply(self) -> "Costs":
+        """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
+        return replace(self, unrolled=1, nests_traced=False)
+
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
             elements >= self.words_size and elements >= self.words_sparsity * trues
@@ -176,18 +188,24 @@ class Costs:
         """Whether to loop over `rows`, `pitch` bytes apart, to move `elements` in all."""
         if not (is_at_least(rows, 2) and _is_static(elements)):
             return False
-        size, step = self.looped_grid if is_grid else self.looped_size, self.looped_step
-        alias = pitch & -pitch
-        if alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes:
-            size, step = self.aliased_size, self.aliased_step
+        size, step = self._least_looped(rows, pitch, is_grid)
         return bool(elements >= max(size, step * rows))
 
-    def block_length(self, rows: Dim, row: Dim) -> int | None:
-        """How many rows make a step. A block that leaves some over costs a copy of the value."""
-        if not is_at_least(rows * row, max(self.looped_grid, 2 * self.block)):
-            return None
-        longest = max(self.block // row, 1)
-        return next((n for n in range(longest, longest // 4, -1) if rows % n == 0), int(longest))
+    def nests(self, loops: Shape, run: Dim, pitch: Dim, is_grid: bool) -> bool:
+        """Whether to move `run` elements in each step of these loops."""
+        if not _is_static(*loops, run, pitch):
+            return False
+        rows, row = math.prod(loops[:-1]), loops[-1] * run
+        size, _ = self._least_looped(rows, pitch, is_grid)
+        is_short = rows == 1 or row < self.looped_step
+        is_small = len(loops) <= self.nested_loops and run <= self.nested_run
+        return bool(is_short and is_small and rows * row >= size)
+
+    def _least_looped(self, rows: int, pitch: int, is_grid: bool) -> tuple[float, float]:
+        alias = pitch & -pitch
+        if alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes:
+            return self.aliased_size, self.aliased_step
+        return self.looped_grid if is_grid else self.looped_size, self.looped_step
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
@@ -233,6 +251,7 @@ CPU = Costs(
     gathered_span=4,
     scattered_span=2,
     stacked_window=8,
+    masked_step=8 if _IS_NEW_XLA else 4,
     fold_steps=True,
     folded_select=6 if _IS_NEW_XLA else NEVER,
     folded_gradient_size=1 << 13,
@@ -252,15 +271,18 @@ LOOPING = replace(
     vectorised_step=4 if _IS_NEW_XLA else ALWAYS,
     looped_size=1 << 16,
     looped_grid=1 << 11,
-    block=512 if _IS_NEW_XLA else 1024,
+    nested_loops=4 if _IS_NEW_XLA else 3,
+    nested_run=8 if _IS_NEW_XLA else 1,
+    nests_traced=_IS_NEW_XLA,
     aliased_size=1 << 11,
-    looped_step=32 if _IS_NEW_XLA else 128,
+    looped_step=16 if _IS_NEW_XLA else 128,
     aliased_step=4 if _IS_NEW_XLA else 32,
     converted_step=128 if _IS_NEW_XLA else ALWAYS,
 )
 
 
-def costs_for(backend: str, devices: int, may_loop: bool) -> Costs:
+def costs_for(backend: str, devices: int, setting: Setting) -> Costs:
     if backend != "cpu":
         return PLAIN
-    return CPU if devices > 1 else LOOPING if may_loop else ONE_CPU
+    costs = CPU if devices > 1 else LOOPING if setting.may_loop else ONE_CPU
+    return replace(costs, settled_points=ALWAYS) if setting.is_transposed else costs

@@ -25,13 +25,13 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
     are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
     are_short = b.costs.is_dense(
-        b.costs.merged_run, math.prod(address.sizes[_last_indexed(address) :]), 1
+        b.costs.merged_run, math.prod(address.sizes[last_indexed(address.starts) :]), 1
     )
     if not (is_small(x) and are_many and are_short):
         return Flat(x.shape, address)
-    last = _last_indexed(address)
+    last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
-    return with_axes_merged(x.shape, address, first, last)
+    return _with_axes_merged(x.shape, address, first, last)
 
 
 def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | None:
@@ -39,7 +39,7 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
 
     If no point is to be skipped, an indexed axis that moves on its own is as good as a window.
     """
-    last, starts, moves = _last_indexed(address), list(address.starts), {}
+    last, starts, moves = last_indexed(address.starts), list(address.starts), {}
     for source, (window, start) in enumerate(zip(address.windows[:last], starts, strict=False)):
         is_alone = sum(bool(start.axes & other.axes) for other in address.starts) == 1
         if window is not None:
@@ -54,14 +54,14 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
         return None
     steps = (move * math.prod(x.shape[source + 1 : last + 1]) for source, move in moves.items())
     in_a_row = replace(_without(address, axes), starts=tuple(starts))
-    return with_axes_merged(x.shape, in_a_row, 0, last)._replace(
+    return _with_axes_merged(x.shape, in_a_row, 0, last)._replace(
         rows=Rows(sum(steps, Affine()), axes, shape)
     )
 
 
 def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
     """Loop over the points, if each is a long enough row of x to be converted on its own."""
-    are_rows = _last_indexed(address) == 0 and address.windows[0] is None
+    are_rows = last_indexed(address.starts) == 0 and address.windows[0] is None
     is_long = is_at_least(math.prod(address.sizes), b.costs.converted_step)
     if not (are_rows and is_long and is_at_least(math.prod(address.points_shape), 2)):
         return None
@@ -71,10 +71,10 @@ def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
 
 def looped_axes(b: Builder, x: Wire, address: Address) -> int:
     """How many axes a gather is to loop over: those that lead x and the result, and are whole."""
-    if address.windows[_last_indexed(address)] is not None:
+    if address.windows[last_indexed(address.starts)] is not None:
         return 0  # windows along a row are contiguous as they are
     whole = 0
-    for source in range(_last_indexed(address)):
+    for source in range(last_indexed(address.starts)):
         if (
             address.windows[source] != address.axes[source]
             or address.sizes[source] != x.shape[source]
@@ -90,8 +90,13 @@ def looped_axes(b: Builder, x: Wire, address: Address) -> int:
 def _loops_over(
     b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
 ) -> bool:
-    pitch = math.prod(x.shape[innermost + 1 :]) * x.dtype.itemsize
-    return is_small(x) and b.costs.loops_over(rows, math.prod(address.shape), pitch, is_grid)
+    elements, pitch = math.prod(address.shape), pitch_of(x, innermost)
+    return is_small(x) and b.costs.loops_over(rows, elements, pitch, is_grid)
+
+
+def pitch_of(x: Wire, axis: int) -> Dim:
+    """The bytes from one position along `axis` to the next."""
+    return math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize
 
 
 def _without(address: Address, axes: tuple[int, ...]) -> Address:
@@ -104,11 +109,11 @@ def is_small(x: Wire) -> bool:
     return isinstance(size, int) and size <= INT32_MAX
 
 
-def _last_indexed(address: Address) -> int:
-    return max((source for source, start in enumerate(address.starts) if start.axes), default=0)
+def last_indexed(starts: tuple[Affine, ...]) -> int:
+    return max((source for source, start in enumerate(starts) if start.axes), default=0)
 
 
-def with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> Flat:
+def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> Flat:
     start = Affine()
     for source in range(first, last + 1):
         start = start * shape[source] + address.starts[source]

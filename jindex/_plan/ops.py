@@ -204,9 +204,10 @@ class Walk(Op):
 
     at: Address
     update: str
-    where: tuple[Within, ...]
+    where: tuple[Within, ...] = ()
     update_fence: str | None = None
     fence: str | None = None
+    unroll: int = 1
 
 
 class Materialise(Op):

@@ -56,6 +56,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     has_tangent = requires_grad and jnp.issubdtype(request.dtype, jnp.inexact)
     if op == "set" and not (has_tangent or requirements):  # a checked program is not handed over
         costs = costs.for_set(request.setting.lanes * selection.size)
+    if op == "apply":
+        costs = costs.for_apply()
     b = Builder(costs, has_tangent, request.setting)
     if requirements:
         b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))

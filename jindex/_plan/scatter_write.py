@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
-from jindex._plan import blocks, flat, ops
+from jindex._plan import flat, nests, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
 from jindex._plan.gather_read import gather
@@ -51,6 +51,8 @@ def write_points(
         return writer.accumulate(update, value)
     # JAX cannot differentiate a product with duplicates, nor one with zeros to every order.
     has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
+    if selection.unique and writer.nested and update not in SUMS:
+        has_scatter = False  # a nest only sets and sums
     if is_direct and has_scatter:
         return writer.scatter(update, value)
     return writer.combine(update, once, value)
@@ -76,33 +78,23 @@ class _Writer:
     ) -> None:
         self.b, self.x, self.geometry, self.duplicates = b, x, geometry, duplicates
         self.address = geometry.address(geometry.points)
+        self.nested = nests.nested_address(b, x, geometry)
 
     def laid_out(self, value: Wire) -> Wire:
         return self.b.arrange(value, self.address.axes, self.address.shape)
 
     def scatter(self, update: str, data: Wire, into: Wire | None = None) -> Wire:
         b, selection, duplicates = self.b, self.geometry.selection, self.duplicates
-        is_set = update == "set"
-        in_order = False
-        if is_set and duplicates and b.costs.in_order and not b.requires_grad:
-            in_order = not b.costs.is_dense(b.costs.settled_points, math.prod(duplicates.shape), 1)
-        x = into or self.x
+        x, is_set = into or self.x, update == "set"
+        if self.nested and (is_set or update in SUMS):
+            if not b.requires_grad:
+                return nests.write_nested(b, x, self.nested, update, data)
+            b.is_for_tangents = True
+        in_order = is_set and self._may_rely_on_order()
         shape, address, rows = self._flat(update, x, data)
         fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
-        if not rows and (block := blocks.block_length(b, x, self.geometry)):
-            if not b.requires_grad:
-                return blocks.write_blocks(b, x, self.address, block, update, data)
-            # XLA fuses the index into the gather that transposes a sum, so only a set has to loop.
-            b.is_for_tangents = True
-            if is_set:
-                zero = b.emit(ops.Full, fill=0, dtype=x.dtype)
-                x, update = blocks.write_blocks(b, x, self.address, block, "set", zero), "add"
-        if rows:
-            is_same = data.varying.isdisjoint(rows.axes) and not b.requires_grad
-            steps = (1,) * len(rows.shape) if is_same else rows.shape
-            data = b.arrange(data, rows.axes + address.axes, steps + address.shape)
-        else:
-            data = self.laid_out(b.cast(data, x.dtype))
+        data = self._by_row(data, address, rows) if rows else self.laid_out(b.cast(data, x.dtype))
+        is_listed = not selection.conditions and len(self.address.points) == 1
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
@@ -113,15 +105,24 @@ class _Writer:
             update=update,
             where=selection.conditions,
             unique=duplicates is None or (is_set and not in_order),
-            sorted=selection.sorted
-            and not selection.conditions
-            and len(self.address.points) == 1
-            and (duplicates is None or not is_set),
+            sorted=selection.sorted and is_listed and (duplicates is None or not is_set),
             last=duplicates if is_set else None,
             in_order=in_order,
-            masks=masks and update == "set",
+            masks=masks,
         )
         return b.reshape(written, x.shape)
+
+    def _may_rely_on_order(self) -> bool:
+        """Whether the last of a `set`'s duplicates is left to win by itself."""
+        costs = self.b.costs
+        if not (self.duplicates and costs.in_order) or self.b.requires_grad:
+            return False
+        return not costs.is_dense(costs.settled_points, math.prod(self.duplicates.shape), 1)
+
+    def _by_row(self, data: Wire, address: ops.Address, rows: ops.Rows) -> Wire:
+        is_same = data.varying.isdisjoint(rows.axes) and not self.b.requires_grad
+        steps = (1,) * len(rows.shape) if is_same else rows.shape
+        return self.b.arrange(data, rows.axes + address.axes, steps + address.shape)
 
     def _clearing(self, x: Wire, rows: ops.Rows | None) -> tuple[str | None, bool]:
         """The fence for the tangent of a `set`, or else whether it goes through a mask."""
@@ -174,9 +175,7 @@ class _Writer:
     def _walk(self, update: str, value: Wire | None) -> Wire:
         b, at, inputs = self.b, self.address, [self.x]
         if value is not None:
-            is_same = value.varying.isdisjoint(at.points) and not b.requires_grad
-            axes = (*(() if is_same else at.points), *(a for a in at.axes if a in at.windows))
-            inputs.append(b.arrange(value, axes, tuple(at.shape[at.axes.index(a)] for a in axes)))
+            inputs.append(nests.by_point(b, value, at))
         is_long = is_at_least(math.prod(at.sizes), b.costs.vectorised_step)
         return b.emit(
             ops.Walk,

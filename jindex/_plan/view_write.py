@@ -26,7 +26,7 @@ def can_write_view(
     is_transformed = b.requires_grad or b.setting.is_mapped
     if is_transformed and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
-    if _is_dense(b, x, geometry, update, value):
+    if _interleaves(b, x, geometry, update, value):
         return True
     last = _last_stepped(geometry)
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
@@ -72,6 +72,12 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     return costs.is_dense(bound, passed, 1) and not is_slow
 
 
+def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+    is_dense = b.costs.is_dense(b.costs.masked_step, math.prod(x.shape), geometry.selection.size)
+    is_short = is_dense and geometry.steps[-1] > 1 and not _folds(b, x, geometry)
+    return b.requires_grad and update == "set" and is_short and _covers_most(b, x, geometry)
+
+
 def _is_scalar(value: Wire | None) -> bool:
     return value is not None and math.prod(value.shape) == 1
 
@@ -84,7 +90,7 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
-        return _is_dense(b, x, geometry, update, value)
+        return _is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
     # A plain copy into a window is as fast as memory. One that reads x first, or flips, is not.
     if geometry.backwards:
         computes = update in ("set", *SUMS) and not b.requires_grad
@@ -98,6 +104,8 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wi
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
     where, is_scalar = _conditions(geometry), _is_scalar(value)
     interleaves = _interleaves(b, x, geometry, update, value)
+    if interleaves and geometry.is_strided and not _is_dense(b, x, geometry, update, value):
+        b.is_for_tangents = True
     inputs = []
     if value is not None:
         # Inside a select, XLA vectorises only simple arithmetic.
