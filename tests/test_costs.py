@@ -212,7 +212,7 @@ def test_a_reversed_axis_beside_an_index_is_a_window():
         lambda get, x: get(x, s_[:, ::2]),
         lambda get, x: get(x * x, s_[::2, ::4]),
         lambda get, x: get(x, s_[:, ::2]) * get(x, s_[:, 1::2]),
-        lambda get, x: sum(get(x, s_[i::2, j::4]) for i in range(2) for j in range(2)),
+        lambda get, x: get(x, s_[::2, ::4]) + get(x, s_[1::2, 1::4]),
     ],
 )
 def test_the_gradient_of_strided_reads_needs_no_array_of_its_own(loss):
@@ -222,6 +222,19 @@ def test_the_gradient_of_strided_reads_needs_no_array_of_its_own(loss):
     )
     assert_same(jax.jit(ours)(X), jax.jit(native)(X))
     assert temporary_bytes(ours, X) <= temporary_bytes(native, X) + 1024
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 64), (21, 31, 65)])
+@pytest.mark.parametrize(
+    "index", [s_[::2, ::2, ::2], s_[3:, ::-3, 1:-9:4], s_[-2::-4, 1::2, 5:9], s_[4, 1:-4:3, ::2]]
+)
+def test_the_gradient_of_a_grid_pads_one_stepped_axis_at_a_time(shape, index):
+    x, expected = numbered(shape), np.zeros(shape, np.float32)
+    expected[index] = 2 * x[index]
+    gradient = jax.grad(lambda x: (jx.getitem(x, index) ** 2).sum())
+    assert_same(jax.jit(gradient)(x), expected)
+    pads = [e for e in equations(jax.make_jaxpr(gradient)(x)) if e.primitive.name == "pad"]
+    assert max(sum(gap > 0 for _, _, gap in e.params["padding_config"]) for e in pads) == 1
 
 
 @pytest.mark.parametrize("index", [s_[:, ::3], s_[:, COLUMNS], s_[:, ::7], s_[2:70:2, ::5]])

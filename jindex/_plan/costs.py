@@ -102,11 +102,9 @@ class Costs:
 
     # --- Gradients of reads
 
-    # The transpose of a strided slice is interior padding, which divides for every element. With
-    # the step as an axis of its own it is a plain loop.
-    folded_gradient_size: float = ALWAYS
-    # Inside another kernel that pays only for steps on several axes, with at least this product.
-    folded_gradient_grid: float = 6
+    # The transpose of a strided slice is interior padding, which divides and tests for every axis
+    # of every element. From this size it is arranged to do less.
+    stepped_gradient_size: float = ALWAYS
     # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
     # scatter into the gradient so far.
     whole_gradient: float = 16
@@ -254,7 +252,7 @@ CPU = Costs(
     masked_step=8 if _IS_NEW_XLA else 4,
     fold_steps=True,
     folded_select=6 if _IS_NEW_XLA else NEVER,
-    folded_gradient_size=1 << 13,
+    stepped_gradient_size=1 << 13,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     in_order=True,

@@ -52,6 +52,15 @@ class Geometry:
         return any(track.step > 1 for track in self.tracks)
 
     @property
+    def last_stepped(self) -> int:
+        return max(source for source, track in enumerate(self.tracks) if track.step > 1)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the place of the selection is known only at run time."""
+        return any(any(start.lookups()) for start in self.starts)
+
+    @property
     def spans(self) -> Shape:
         return tuple(track.span for track in self.tracks)
 

@@ -16,10 +16,9 @@ def nested_address(b: Builder, x: Wire, geometry: Geometry) -> Address | None:
     """The address, with an axis of points for each loop, if a nest is quicker than a scatter."""
     selection, last = geometry.selection, flat.last_indexed(geometry.starts)
     slices = set(survey(selection).lines[: last + 1]) - {None}
-    is_traced = any(any(start.lookups()) for start in geometry.starts)
     if not (geometry.moving and slices) or selection.conditions:
         return None
-    if is_traced and not b.costs.nests_traced:
+    if geometry.is_traced and not b.costs.nests_traced:
         return None
     nest = survey(selection, lambda source, line: source > last and line == geometry.tracks[source])
     address, loops = nest.address(nest.points), nest.points

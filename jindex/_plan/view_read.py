@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, of, reduced
+from jindex._normalise.expressions import Affine, Axis, along, of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import History
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import is_at_least
-from jindex._plan.geometry import Geometry, survey
+from jindex._plan.geometry import Geometry, Track, survey
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -20,41 +20,71 @@ def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
-    if b.requires_grad and _folds_gradient(b, x, geometry):
-        *outer, inner = geometry.tracks
-        starts = (reduced(kind, inner.start, inner.step) for kind in (Div, Mod))
-        shape = (*x.shape[:-1], x.shape[-1] // inner.step, inner.step)
-        folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), shape))
-        steps = (*(track.step for track in outer), 1, 1)
-        window = b.slice(folded, (*geometry.starts[:-1], *starts), (*geometry.lengths, 1), steps)
-        return b.reshape(window, geometry.lengths)
+    if _has_stepped_gradient(b, x, geometry):
+        return _axis_by_axis(b, x, geometry)
     window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
     # Where barriers do not hold, a loop's forward pass copies x to keep a fused read valid.
     fence = b.costs.fence_for(math.prod(x.shape), math.prod(window.shape))
-    if b.requires_grad and fence == "cond" and any(start.terms for start in geometry.starts):
+    if b.requires_grad and fence == "cond" and geometry.is_traced:
         return b.emit(ops.Materialise, window, fence=fence)
     return window
 
 
+def _has_stepped_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    size = math.prod(x.shape)
+    return (
+        b.requires_grad
+        and geometry.is_strided
+        and is_at_least(b.setting.lanes * size, b.costs.stepped_gradient_size)
+        and not geometry.is_traced
+    )
+
+
+def _axis_by_axis(b: Builder, x: Wire, geometry: Geometry) -> Wire:
+    """Slices whose transposes nest, so that only the innermost step is tested for each element."""
+    inner = geometry.last_stepped
+    if _folds_gradient(b, x, geometry):
+        x = _folded_slice(b, x, geometry.tracks[inner])
+    else:
+        x = _slice_along(b, x, inner, *geometry.tracks[inner:])
+    for source, track in reversed(list(enumerate(geometry.tracks[:inner]))):
+        # Counted from the same end, two steps' tests can look alike, and LLVM would make them one.
+        turned = frozenset({track.axis} if track.step > 1 and track.axis is not None else ())
+        start = of(x.shape[source] - track.span) - track.start if turned else track.start
+        x = b.flip(_slice_along(b, b.flip(x, turned), source, replace(track, start=start)), turned)
+    return b.reshape(x, geometry.lengths).along(geometry.lines)
+
+
+def _slice_along(b: Builder, x: Wire, first: int, *tracks: Track) -> Wire:
+    """Slice the axes from `first` on, one for each track."""
+    cuts = [Track(Affine(), length=length) for length in x.shape]
+    cuts[first : first + len(tracks)] = tracks
+    return b.slice(x, *zip(*((cut.start, cut.length, cut.step) for cut in cuts), strict=True))
+
+
+def _folded_slice(b: Builder, x: Wire, track: Track) -> Wire:
+    """The last axis's step as an axis of its own, of which one position is left."""
+    row, column = divmod(track.start.constant, track.step)
+    shape = (*x.shape[:-1], x.shape[-1] // track.step, track.step)
+    folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), shape)).along((*x.axes, None))
+    rows = Track(of(row), length=track.length)
+    return _slice_along(b, folded, len(x.shape) - 1, rows, Track(of(column)))
+
+
 def _gradient_apart(b: Builder, x: Wire) -> Wire:
     """Fused with a reshape, a kernel would work out each element's position by division."""
-    return b.barrier(x, tangent_only=True) if _has_own_pass(b) else x
-
-
-def _has_own_pass(b: Builder) -> bool:
-    """Whether the gradient of x is written out, rather than fused into what uses it."""
-    return b.setting.history is History.UNTOUCHED and b.costs.fence == "barrier"
+    return b.barrier(x, tangent_only=True)
 
 
 def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    size, steps = math.prod(x.shape), [step for step in geometry.steps if step > 1]
+    # Otherwise the gradient of x is fused into what uses it, and barriers would undo that.
+    has_own_pass = b.setting.history is History.UNTOUCHED and b.costs.fence == "barrier"
     return (
-        (_has_own_pass(b) or (len(steps) > 1 and math.prod(steps) >= b.costs.folded_gradient_grid))
-        and is_at_least(b.setting.lanes * size, b.costs.folded_gradient_size)
-        and geometry.steps[-1:] > (1,)
+        has_own_pass
+        and geometry.steps[-1] > 1
         and is_at_least(geometry.lengths[-1], b.costs.folded_row)
         and x.shape[-1] % geometry.steps[-1] == 0
-        and b.costs.is_dense(b.costs.whole_pass, size, math.prod(geometry.spans))
+        and b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
     )
 
 

@@ -28,7 +28,7 @@ def can_write_view(
         return False
     if _interleaves(b, x, geometry, update, value):
         return True
-    last = _last_stepped(geometry)
+    last = geometry.last_stepped
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
     if update == "set":
         run = math.prod(x.shape[last + 1 :])
@@ -36,10 +36,6 @@ def can_write_view(
     else:  # a scatter updates in place, where a fold first reads out
         pays = has_columns and geometry.steps[-1] > 1
     return (pays or b.requires_grad) and _folds(b, x, geometry)
-
-
-def _last_stepped(geometry: Geometry) -> int:
-    return max(axis for axis, step in enumerate(geometry.steps) if step > 1)
 
 
 def _moves(starts: tuple[Affine, ...]) -> bool:
@@ -56,7 +52,7 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
-    costs, last = b.costs, _last_stepped(geometry)
+    costs, last = b.costs, geometry.last_stepped
     passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
     folds, rows = _folds(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
     is_grid = any(track.step > 1 or track.backwards for track in geometry.tracks[:last])
