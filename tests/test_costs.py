@@ -272,6 +272,20 @@ def test_a_window_for_each_lane_does_not_copy_the_value():
     assert temporary_bytes(write, x, np.arange(4) % 2, value) < value.nbytes / 4
 
 
+@pytest.mark.parametrize("rows", [s_[:], s_[3:-2], s_[::-1]])
+def test_aliased_columns_are_gathered_in_row_order(rows):
+    def read_twice(x, columns):
+        selected = jx.getitem(x, s_[rows, columns])
+        return selected, (selected * selected).sum(0)
+
+    x = np.tile(X, (8, 1))
+    expected = x[rows, COLUMNS]
+    jax.tree.map(assert_same, jax.jit(read_twice)(x, COLUMNS), (expected, (expected**2).sum(0)))
+    text = jax.jit(read_twice).lower(x, COLUMNS).compile().as_text()
+    assert not re.search(rf"f32\[{len(COLUMNS)},{len(expected)}\b", text)
+    assert temporary_bytes(read_twice, x, COLUMNS) < 1.5 * expected.nbytes
+
+
 def test_a_looped_sum_transposes():
     def add(x, value):
         return jx.at(x)[:, COLUMNS].add(value)

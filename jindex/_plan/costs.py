@@ -96,6 +96,10 @@ class Costs:
     # It is computed first if the result is this many times as large, and not tiny.
     regathered: float = ALWAYS
     regathered_size: float = 4096
+    # XLA stores a gather point by point, so it reads columns down their length. Where that is badly
+    # aliased, an index for each element is quicker, and is never stored. The least size and pitch:
+    row_order_size: float = ALWAYS
+    row_order_pitch_bytes: int = 1024
     # An index that is known in advance is built on the host, if it is small: XLA would compute it
     # on every run. A large one would bloat the executable.
     host_indices: float = 4096
@@ -200,10 +204,21 @@ class Costs:
         return bool(is_short and is_small and rows * row >= size)
 
     def _least_looped(self, rows: int, pitch: int, is_grid: bool) -> tuple[float, float]:
-        alias = pitch & -pitch
-        if alias >= self.aliased_pitch_bytes and rows * alias > self.cache_bytes:
+        if self._is_aliased(rows, pitch, self.aliased_pitch_bytes):
             return self.aliased_size, self.aliased_step
         return self.looped_grid if is_grid else self.looped_size, self.looped_step
+
+    def gathers_by_row(self, rows: Dim, pitch: Dim, run: Dim, elements: Dim) -> bool:
+        return (
+            _is_static(rows, pitch, run)
+            and run <= self.short_run
+            and is_at_least(elements, self.row_order_size)
+            and self._is_aliased(rows, pitch, self.row_order_pitch_bytes)
+        )
+
+    def _is_aliased(self, rows: int, pitch: int, least_bytes: int) -> bool:
+        alias = pitch & -pitch
+        return alias >= least_bytes and rows * alias > self.cache_bytes
 
     def duplicate_method(self, points: Dim, positions: Dim) -> str:
         if not _is_static(points):
@@ -259,7 +274,7 @@ CPU = Costs(
     fence="barrier" if _IS_NEW_XLA else "cond",
 )
 # Merging an axis, or looping over it, would gather an array that is sharded along it.
-ONE_CPU = replace(CPU, merged_points=1024)
+ONE_CPU = replace(CPU, merged_points=1024, row_order_size=1 << 16)
 # Where the request allows loops.
 LOOPING = replace(
     ONE_CPU,

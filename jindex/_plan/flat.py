@@ -12,6 +12,7 @@ from jindex._normalise.expressions import Affine, along
 from jindex._parse.entries import INT32_MAX, Dim, Shape
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import last_indexed
 from jindex._plan.ops import Address, Rows
 
 
@@ -27,7 +28,7 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
     are_short = b.costs.is_dense(
         b.costs.merged_run, math.prod(address.sizes[last_indexed(address.starts) :]), 1
     )
-    if not (is_small(x) and are_many and are_short):
+    if not (_is_small(x) and are_many and are_short):
         return Flat(x.shape, address)
     last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
@@ -91,7 +92,7 @@ def _loops_over(
     b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
 ) -> bool:
     elements, pitch = math.prod(address.shape), pitch_of(x, innermost)
-    return is_small(x) and b.costs.loops_over(rows, elements, pitch, is_grid)
+    return _is_small(x) and b.costs.loops_over(rows, elements, pitch, is_grid)
 
 
 def pitch_of(x: Wire, axis: int) -> Dim:
@@ -104,13 +105,9 @@ def _without(address: Address, axes: tuple[int, ...]) -> Address:
     return replace(address, axes=tuple(kept), shape=tuple(kept.values()))
 
 
-def is_small(x: Wire) -> bool:
+def _is_small(x: Wire) -> bool:
     size = math.prod(x.shape)
     return isinstance(size, int) and size <= INT32_MAX
-
-
-def last_indexed(starts: tuple[Affine, ...]) -> int:
-    return max((source for source, start in enumerate(starts) if start.axes), default=0)
 
 
 def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> Flat:

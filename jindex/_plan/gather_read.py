@@ -17,6 +17,9 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         return line.step <= (b.costs.scattered_span if makes_run else 1)
 
     geometry = survey(selection, is_worth_its_span)
+    if _reads_by_row(b, x, geometry):
+        b.is_for_tangents |= b.requires_grad
+        geometry = geometry if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
     size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
     if b.costs.regathers(size, gathered):
@@ -24,6 +27,16 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     if b.requires_grad and not selection.unique and accumulator(x.dtype) != x.dtype:
         return _gather_for_wide_sums(b, x, geometry, points)
     return gather(b, x, geometry, points)
+
+
+def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether the windows in front of the index are better taken as points."""
+    last = geometry.last_indexed
+    rows = {s: axis for s, axis in enumerate(geometry.lines[:last]) if axis is not None}
+    if not rows or max(rows.values()) > min(geometry.moving):
+        return False
+    count, run = geometry.size_of(tuple(rows.values())), math.prod(geometry.spans[last:])
+    return b.costs.gathers_by_row(count, flat.pitch_of(x, max(rows)), run, geometry.selection.size)
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

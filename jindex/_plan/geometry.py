@@ -56,6 +56,10 @@ class Geometry:
         return max(source for source, track in enumerate(self.tracks) if track.step > 1)
 
     @property
+    def last_indexed(self) -> int:
+        return last_indexed(self.starts)
+
+    @property
     def is_traced(self) -> bool:
         """Whether the place of the selection is known only at run time."""
         return any(any(start.lookups()) for start in self.starts)
@@ -85,6 +89,11 @@ class Geometry:
 
     def size_of(self, axes: tuple[int, ...]) -> Dim:
         return math.prod(self.selection.shape[axis] for axis in axes)
+
+    def with_rows_as_points(self) -> "Geometry":
+        """The same selection without the lines in front of its last indexed axis."""
+        last = self.last_indexed
+        return survey(self.selection, lambda s, line: s > last and line == self.tracks[s])
 
     def address(self, points: tuple[int, ...]) -> Address:
         """The data's axes are in result order, except that windows keep the order of x."""
@@ -135,6 +144,10 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
                 track = line
         tracks.append(track)
     return Geometry(selection, tuple(tracks))
+
+
+def last_indexed(starts: tuple[Affine, ...]) -> int:
+    return max((source for source, start in enumerate(starts) if start.axes), default=0)
 
 
 def folded_window(shape: Shape, geometry: Geometry) -> tuple[Shape, tuple[Affine, ...]]:

@@ -8,22 +8,22 @@ import math
 
 from jindex._plan import flat, ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.geometry import Geometry, survey
+from jindex._plan.geometry import Geometry, last_indexed, survey
 from jindex._plan.ops import Address
 
 
 def nested_address(b: Builder, x: Wire, geometry: Geometry) -> Address | None:
     """The address, with an axis of points for each loop, if a nest is quicker than a scatter."""
-    selection, last = geometry.selection, flat.last_indexed(geometry.starts)
+    selection, last = geometry.selection, geometry.last_indexed
     slices = set(survey(selection).lines[: last + 1]) - {None}
     if not (geometry.moving and slices) or selection.conditions:
         return None
     if geometry.is_traced and not b.costs.nests_traced:
         return None
-    nest = survey(selection, lambda source, line: source > last and line == geometry.tracks[source])
+    nest = geometry.with_rows_as_points()
     address, loops = nest.address(nest.points), nest.points
     follows_x = address.axes[: len(loops)] == loops and loops[-1] in nest.starts[last].axes
-    pitch = flat.pitch_of(x, flat.last_indexed(nest.starts[:last]))
+    pitch = flat.pitch_of(x, last_indexed(nest.starts[:last]))
     is_grid = not slices.isdisjoint(geometry.points)
     pays = b.costs.nests(address.points_shape, math.prod(address.sizes), pitch, is_grid)
     return address if follows_x and pays else None
