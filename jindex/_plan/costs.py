@@ -23,6 +23,8 @@ class Costs:
     # --- Strided and block writes
 
     short_run: int = 16  # a scatter moves longer runs as fast as anything else does
+    # From this size it also shares longer runs among threads, which a view copy does not.
+    threaded_size: float = ALWAYS
     # Bound. Repeat and select are vectorised, where a scatter pays for each run that it moves.
     interleave: float = 4
     # Bound, with steps on several axes, where the scatter would have an index for each element.
@@ -176,6 +178,9 @@ class Costs:
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
         return replace(self, unrolled=1, nests_traced=False)
 
+    def threads_scatter(self, run: Dim, elements: Dim) -> bool:
+        return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
+
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
             elements >= self.words_size and elements >= self.words_sparsity * trues
@@ -255,6 +260,7 @@ CPU = Costs(
     interleave=12,
     grid_interleave=12,
     handover=100_000,
+    threaded_size=400_000,
     whole_size=1 << 14 if _IS_NEW_XLA else ALWAYS,
     words_sparsity=5,
     inverse_gather=4,

@@ -25,9 +25,7 @@ class Flat(NamedTuple):
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
     are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
-    are_short = b.costs.is_dense(
-        b.costs.merged_run, math.prod(address.sizes[last_indexed(address.starts) :]), 1
-    )
+    are_short = b.costs.is_dense(b.costs.merged_run, _run(address), 1)
     if not (_is_small(x) and are_many and are_short):
         return Flat(x.shape, address)
     last = last_indexed(address.starts)
@@ -92,7 +90,12 @@ def _loops_over(
     b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
 ) -> bool:
     elements, pitch = math.prod(address.shape), pitch_of(x, innermost)
-    return _is_small(x) and b.costs.loops_over(rows, elements, pitch, is_grid)
+    is_short = b.costs.is_dense(b.costs.short_run, _run(address), 1)
+    return _is_small(x) and is_short and b.costs.loops_over(rows, elements, pitch, is_grid)
+
+
+def _run(address: Address) -> Dim:
+    return math.prod(address.sizes[last_indexed(address.starts) :])
 
 
 def pitch_of(x: Wire, axis: int) -> Dim:

@@ -35,8 +35,8 @@ def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
     rows = {s: axis for s, axis in enumerate(geometry.lines[:last]) if axis is not None}
     if not rows or max(rows.values()) > min(geometry.moving):
         return False
-    count, run = geometry.size_of(tuple(rows.values())), math.prod(geometry.spans[last:])
-    return b.costs.gathers_by_row(count, flat.pitch_of(x, max(rows)), run, geometry.selection.size)
+    count, pitch = geometry.size_of(tuple(rows.values())), flat.pitch_of(x, max(rows))
+    return b.costs.gathers_by_row(count, pitch, geometry.run, geometry.selection.size)
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

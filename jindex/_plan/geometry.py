@@ -60,6 +60,11 @@ class Geometry:
         return last_indexed(self.starts)
 
     @property
+    def run(self) -> Dim:
+        """How many elements each position of the last indexed axis takes."""
+        return math.prod(self.spans[self.last_indexed :])
+
+    @property
     def is_traced(self) -> bool:
         """Whether the place of the selection is known only at run time."""
         return any(any(start.lookups()) for start in self.starts)

@@ -29,9 +29,11 @@ def can_write_view(
     if _interleaves(b, x, geometry, update, value):
         return True
     last = geometry.last_stepped
+    run = math.prod(geometry.lengths[last + 1 :])
+    if b.costs.threads_scatter(run, b.setting.lanes * geometry.selection.size):
+        return False
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
     if update == "set":
-        run = math.prod(x.shape[last + 1 :])
         pays = has_columns or b.costs.is_dense(b.costs.short_run, run, 1)
     else:  # a scatter updates in place, where a fold first reads out
         pays = has_columns and geometry.steps[-1] > 1
