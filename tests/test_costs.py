@@ -300,6 +300,13 @@ def test_long_runs_are_one_scatter_with_no_copy_of_the_value(op, length):
     assert temporary_bytes(write, x, value) < value.nbytes / 10
 
 
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_a_block_for_each_lane_is_one_window(op):
+    write = jax.vmap(lambda x, value: getattr(jx.at(x)[100:900], op)(value))
+    x, value = (jax.ShapeDtypeStruct((2, rows, 600), np.float32) for rows in (2000, 800))
+    assert temporary_bytes(write, x, value) < 1024
+
+
 def test_a_looped_sum_transposes():
     def add(x, value):
         return jx.at(x)[:, COLUMNS].add(value)

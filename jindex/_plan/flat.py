@@ -26,8 +26,10 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
     are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
     are_short = b.costs.is_dense(b.costs.merged_run, _run(address), 1)
-    if not (_is_small(x) and are_many and are_short):
+    if not (_is_small(x) and are_many):
         return Flat(x.shape, address)
+    if not are_short:
+        return Flat(x.shape, _listed(address))
     last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
     return _with_axes_merged(x.shape, address, first, last)
@@ -120,10 +122,13 @@ def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> 
     return Flat(
         (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]),
         replace(
-            address,
+            _listed(address),
             starts=(*address.starts[:first], start, *address.starts[last + 1 :]),
             sizes=address.sizes[:first] + address.sizes[last:],
             windows=address.windows[:first] + address.windows[last:],
-            listed=address.axes[: len(address.points)] == address.points,
         ),
     )
+
+
+def _listed(address: Address) -> Address:
+    return replace(address, listed=address.axes[: len(address.points)] == address.points)

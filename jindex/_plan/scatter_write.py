@@ -36,7 +36,8 @@ def write_points(
         )
 
     geometry = survey(selection, is_window)
-    if selection.unique and b.costs.threads_scatter(geometry.run, selection.size):
+    is_stepped = selection.unique and geometry.moving and not b.setting.is_mapped
+    if is_stepped and b.costs.threads_scatter(geometry.run, selection.size):
         geometry = geometry.with_rows_as_points()  # or XLA would transpose the value first
     duplicates = geometry.duplicates(geometry.points, b.costs)
     if value is not None and (source := _inverted_axis(b, x, geometry, update, value)) is not None:

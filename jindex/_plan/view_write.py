@@ -30,7 +30,7 @@ def can_write_view(
         return True
     last = geometry.last_stepped
     run = math.prod(geometry.lengths[last + 1 :])
-    if b.costs.threads_scatter(run, b.setting.lanes * geometry.selection.size):
+    if b.costs.threads_scatter(run, geometry.selection.size) and not b.setting.is_mapped:
         return False
     has_columns = b.setting.lanes * math.prod(geometry.lengths[:last]) != 1
     if update == "set":
