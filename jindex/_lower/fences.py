@@ -8,11 +8,12 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.tangents import with_tangent
+from jindex._plan.costs import Fence
 
 Write = Callable[[Any, Any, Any], jax.Array]  # (x, indices, value)
 
 
-def apart(fence: str | None, function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+def apart(fence: Fence, function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
     """`function(*arrays)`, fused neither with what makes the arrays nor with what follows."""
     result: jax.Array
     if fence is None:
@@ -28,11 +29,16 @@ def apart(fence: str | None, function: Callable[..., jax.Array], *arrays: Any) -
     return result
 
 
-def materialised(fence: str | None, array: jax.Array) -> jax.Array:
+def materialised(fence: Fence, array: jax.Array) -> jax.Array:
     return apart(fence, lambda same: same, array)
 
 
-def overwrite(fence: str, put: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
+def barrier(fence: Fence, array: jax.Array) -> jax.Array:
+    """A fence that is worth having only where it is free."""
+    return materialised(fence, array) if fence == "barrier" else array
+
+
+def overwrite(fence: Fence, put: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
     """`put(x, indices, value)`, with a gradient that stays linear in a loop.
 
     The transpose of an overwrite reads a window of the cotangent and then clears it. Left alone,

@@ -12,11 +12,12 @@ from jax import lax
 from jindex._lower import fences
 from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
+from jindex._lower.fences import Write
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_steps, put, take
+from jindex._lower.rows import in_steps
 from jindex._lower.tangents import recomputed, with_tangent
-from jindex._lower.updates import combine
-from jindex._plan.ops import Gather, InverseGather, Rows, Scatter
+from jindex._plan.costs import Fence
+from jindex._plan.ops import Gather, Rows, Scatter
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "set": lax.scatter,
@@ -53,92 +54,63 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
 
 def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     indexer = Indexer(positions, op.at, x.shape)
-    numbers, shape = indexer.scatter_numbers(), indexer.data_shape
+    indices, route = _indices(op, positions, indexer), functools.partial(_at_once, op, indexer)
+    if op.rows:
+        indices = indices, _offsets(op.rows, positions, indices.shape[-1])
+        route = functools.partial(_row_by_row, op, indexer, positions.costs.fence)
+    if op.update != "set" or not (op.masks or op.fence):
+        return route(op.update, x, indices, value)
+    write, add = (functools.partial(route, update) for update in ("set", "add"))
+    if op.fence:
+        return fences.overwrite(op.fence, write, add, x, indices, value)
+    return _masked_overwrite(write, add, x, indices, value)
 
-    def at_once(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
-        if x.dtype == np.bool_:  # XLA has no arithmetic on booleans
-            update = {"add": "max", "multiply": "min"}.get(update, update)
-        if value.dtype != x.dtype:
-            value = lax.convert_element_type(value, x.dtype)
-        return _SCATTERS[update](
-            x,
-            indices,
-            lax.reshape(value, shape),
-            numbers,
-            unique_indices=op.unique,
-            indices_are_sorted=op.sorted,
-            mode="drop" if op.where or op.last else "promise_in_bounds",
-        )
 
-    def row_by_row(update: str, x: Any, indices: Any, value: Any) -> jax.Array:
-        within_row, offsets = indices
+def _at_once(
+    op: Scatter, indexer: Indexer, update: str, x: Any, indices: Any, value: Any
+) -> jax.Array:
+    if x.dtype == np.bool_:  # XLA has no arithmetic on booleans
+        update = {"add": "max", "multiply": "min"}.get(update, update)
+    if value.dtype != x.dtype:
+        value = lax.convert_element_type(value, x.dtype)
+    return _SCATTERS[update](
+        x,
+        indices,
+        lax.reshape(value, indexer.data_shape),
+        indexer.scatter_numbers(),
+        unique_indices=op.unique,
+        indices_are_sorted=op.sorted,
+        mode="drop" if op.where or op.last else "promise_in_bounds",
+    )
 
-        @recomputed
-        def step(x: Any, offset: Any, row: Any) -> jax.Array:
-            moved = lax.add(within_row, lax.broadcast_to_rank(offset, within_row.ndim))
-            return at_once(update, x, moved, row)
 
-        if value.size == math.prod(shape):  # every step writes the same
-            return in_steps(functools.partial(step, row=value), x, offsets)
-        # A loop's operand gets its layout by a copy. A flat one is computed in the right order.
-        if positions.costs.fence == "barrier":
-            value = fences.materialised("barrier", lax.reshape(value, (value.size,)))
-        return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *op.at.shape)))
+def _row_by_row(
+    op: Scatter, indexer: Indexer, fence: Fence, update: str, x: Any, indices: Any, value: Any
+) -> jax.Array:
+    within_row, offsets = indices
 
+    @recomputed
+    def step(x: Any, offset: Any, row: Any) -> Any:
+        moved = lax.add(within_row, lax.broadcast_to_rank(offset, within_row.ndim))
+        return _at_once(op, indexer, update, x, moved, row)
+
+    if value.size == math.prod(op.at.shape):  # every step writes the same
+        return in_steps(functools.partial(step, row=value), x, offsets)
+    # A loop's operand gets its layout by a copy. A flat one is computed in the right order.
+    value = fences.barrier(fence, lax.reshape(value, (value.size,)))
+    return in_steps(step, x, offsets, lax.reshape(value, (len(offsets), *op.at.shape)))
+
+
+def _masked_overwrite(write: Write, add: Write, x: Any, indices: Any, value: Any) -> jax.Array:
     def plain(indices: Any, x: Any, value: Any) -> jax.Array:
-        return at_once("set", x, indices, value)
+        return write(x, indices, value)
 
     @recomputed
     def masked(indices: Any, x: Any, value: Any) -> jax.Array:
-        is_written = plain(indices, lax.full(x.shape, False), lax.full(shape, True))
-        return at_once("add", lax.select(is_written, lax.full_like(x, 0), x), indices, value)
+        is_written = write(lax.full(x.shape, False), indices, lax.full(value.shape, True))
+        return add(lax.select(is_written, lax.full_like(x, 0), x), indices, value)
 
-    route, indices = at_once, _indices(op, positions, indexer)
-    if op.rows:
-        route, indices = row_by_row, (indices, _offsets(op.rows, positions, indices.shape[-1]))
-    if op.masks:
-        return with_tangent(plain, masked, fixed=1)(indices, x, value)
-    if op.fence is None or op.update != "set":
-        return fences.apart(op.fence, lambda x, v: route(op.update, x, indices, v), x, value)
-    write, add = (functools.partial(route, update) for update in ("set", "add"))
-    return fences.overwrite(op.fence, write, add, x, indices, value)
-
-
-def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) -> jax.Array:
-    writers, slots = Points(positions, op.points).table()
-
-    def is_written(writers: Any) -> jax.Array:
-        return lax.broadcast_in_dim(lax.ge(writers, positions.scalar(0)), op.shape, (op.axis,))
-
-    if op.update != "set":
-        return combine(op.update, None, is_written(writers), x, take(value, writers, op.axis))
-
-    def gathered(writers: Any, _: Any, x: Any, value: Any) -> jax.Array:
-        return lax.select(is_written(writers), take(value, writers, op.axis), x)
-
-    # The transpose of that gather would be a scatter. That of this scatter is a gather.
-    @recomputed
-    def scattered(writers: Any, slots: Any, x: Any, value: Any) -> jax.Array:
-        is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
-        is_last = lax.broadcast_in_dim(is_last, value.shape, (op.axis,))
-        if op.is_mapped:  # only a mask of its own keeps the gathered lanes in their order
-            is_last = fences.materialised("barrier", is_last)
-        value = lax.select(is_last, value, lax.full_like(value, 0))
-        cleared = lax.select(is_written(writers), lax.full_like(x, 0), x)
-        if op.is_mapped:
-            return put(cleared, slots, value, lax.scatter_add, op.axis)
-        return _add_each(cleared, slots, value, op.axis)
-
-    route = with_tangent(gathered, scattered, fixed=2) if op.has_tangent else gathered
-    return route(writers, slots, x, value)
-
-
-def _add_each(x: Any, slots: Any, value: Any, axis: int) -> jax.Array:
-    """Add along `axis` by an index for each element. XLA lays whole columns out transposed."""
-    others = tuple(a for a in range(x.ndim) if a != axis)
-    numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), others, others)
-    indices = lax.broadcast_in_dim(slots, (*value.shape, 1), (axis,))
-    return lax.scatter_add(x, indices, value, numbers, mode="drop")
+    return with_tangent(plain, masked, fixed=1)(indices, x, value)
 
 
 def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:

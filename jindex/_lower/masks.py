@@ -13,13 +13,14 @@ from jax import lax
 from jindex._lower.fences import materialised
 from jindex._lower.rows import put, take
 from jindex._parse.entries import DType
+from jindex._plan.costs import Fence
 
 _WORD = 32
 _ONE = np.uint32(1)
 
 
 class PackedMask:
-    def __init__(self, mask: jax.Array, dtype: DType, fence: str | None) -> None:
+    def __init__(self, mask: jax.Array, dtype: DType, fence: Fence) -> None:
         self.mask, self.dtype, self._fence = mask, dtype, fence
         (self.size,) = mask.shape
         self._grid = ((self.size + _WORD - 1) // _WORD, _WORD)

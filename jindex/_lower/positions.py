@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jindex._lower.fences import barrier
 from jindex._lower.masks import PackedMask
 from jindex._normalise import expressions as e
 from jindex._parse.entries import Operand, Shape
@@ -154,8 +155,7 @@ class Positions:
                 return lax.reshape(self.operands[mask.slot], table.shape)
             case e.Ranks(mask):
                 # Fused into a gather of rows, each rank would be counted for every element.
-                ranks = self._packed(mask).ranks()
-                return lax.optimization_barrier(ranks) if self.costs.fence == "barrier" else ranks
+                return barrier(self.costs.fence, self._packed(mask).ranks())
             case e.Count(mask):
                 return self._packed(mask).count()
             case e.CommonLength(lengths, longest):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jindex._lower.fences import apart, materialised
+from jindex._lower.fences import apart, barrier
 from jindex._lower.tangents import Linear, recomputed, with_tangent
 from jindex._lower.updates import combine
 from jindex._parse.entries import DType
@@ -21,7 +21,7 @@ Widths = list[tuple[int, int, int]]
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
     def fenced(function: Linear) -> Linear:
         if op.fence == "barrier" and max(op.steps) == 1:  # each element of the value is used once
-            return lambda window, value: materialised(op.fence, function(window, value))
+            return lambda window, value: barrier(op.fence, function(window, value))
         return functools.partial(apart, op.fence, function)
 
     def by_repeating(window: Any, value: Any) -> jax.Array:
@@ -49,8 +49,8 @@ def _is_written(op: Interleave, position_dtype: DType) -> Any:
             past = lax.sub(lax.iota(unsigned, op.shape[axis]), unsigned(start))
             test = (past < unsigned(length * step)) & (lax.rem(past, unsigned(step)) == 0)
             # Fused, an innermost step that is no power of two would divide for every element.
-            if axis == len(op.steps) - 1 and step.bit_count() > 1 and op.fence == "barrier":
-                test = materialised(op.fence, test)
+            if axis == len(op.steps) - 1 and step.bit_count() > 1:
+                test = barrier(op.fence, test)
             tests.append(lax.broadcast_in_dim(test, op.shape, (axis,)))
     return functools.reduce(lax.bitwise_and, tests)
 

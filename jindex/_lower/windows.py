@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jindex._lower import fences
+from jindex._plan.costs import Fence
 
 
 def take_window(x: Any, starts: Any, sizes: Any) -> jax.Array:
@@ -25,7 +26,7 @@ def add_to_window(update: str, x: Any, starts: Any, value: Any) -> jax.Array:
     return scatter(x, jnp.stack(starts), value, numbers, unique_indices=True, mode="clip")
 
 
-def overwrite_window(fence: str | None, x: Any, starts: Any, value: Any) -> jax.Array:
+def overwrite_window(fence: Fence, x: Any, starts: Any, value: Any) -> jax.Array:
     if fence is None:
         return put_window(x, starts, value)
     add = functools.partial(add_to_window, "add")

@@ -6,6 +6,7 @@ backends get `PLAIN`: slices, gathers and scatters, and a select for short steps
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import jax
 
@@ -13,6 +14,7 @@ from jindex._parse.entries import Dim, DType, Setting, Shape
 
 NEVER = 0
 ALWAYS = math.inf
+Fence = Literal["barrier", "cond"] | None
 
 
 @dataclass(frozen=True)
@@ -153,8 +155,8 @@ class Costs:
     # --- Fences
 
     # How to stop XLA from fusing where that would redo work, or copy a buffer in each step of a
-    # loop: "barrier" or "cond".
-    fence: str | None = None
+    # loop.
+    fence: Fence = None
     # Fencing a write costs a pass over its window, so x must be this many windows large.
     fenced_ratio: float = 8
     fenced_size: float = 4096
@@ -180,6 +182,15 @@ class Costs:
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
+
+    def sums_apart(self, size: Dim, selected: Dim, points: Dim) -> bool:
+        """Whether a wide accumulator is as large as the value, or else as x.
+
+        It is the smaller, unless finding the duplicates among short points is most of the work.
+        """
+        are_short = self.is_dense(self.short_run, selected, points)
+        is_dense = are_short and self.is_dense(self.inverse_sums, size, selected)
+        return self.is_dense(1, selected, size) and not is_dense
 
     def lists_by_word(self, elements: Dim, trues: Dim) -> bool:
         return _is_static(elements, trues) and bool(
@@ -236,7 +247,7 @@ class Costs:
             costs["table"] = self.table_cost * (positions + 16 * points)
         return min(costs, key=costs.__getitem__)
 
-    def fence_for(self, size: Dim, window: Dim) -> str | None:
+    def fence_for(self, size: Dim, window: Dim) -> Fence:
         pays = _is_static(size, window) and size >= max(
             self.fenced_size, self.fenced_ratio * window
         )
@@ -264,7 +275,7 @@ CPU = Costs(
     whole_size=1 << 14 if _IS_NEW_XLA else ALWAYS,
     words_sparsity=5,
     inverse_gather=4,
-    inverse_gradient=12,
+    inverse_gradient=16,
     inverse_sums=8,
     ranked_rows=16,
     gathered_span=4,

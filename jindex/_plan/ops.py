@@ -8,6 +8,7 @@ from typing import dataclass_transform
 
 from jindex._normalise.expressions import Affine, Length, Requirement, Within, axis_name
 from jindex._parse.entries import DType, Shape
+from jindex._plan.costs import Fence
 
 # For each axis of an array, the result axis that it runs along. None is an axis of length 1.
 Axes = tuple[int | None, ...]
@@ -159,7 +160,7 @@ class Interleave(Op):
     lengths: Shape
     steps: tuple[int, ...]
     # Fused into a chain of such writes, each would redo all those before it.
-    fence: str | None = None
+    fence: Fence = None
     has_tangent: bool = False
 
 
@@ -173,7 +174,7 @@ class Overwrite(Op):
     """A new array with a value in one window: the functional twin of `ViewCopy`."""
 
     starts: tuple[Affine, ...]
-    fence: str | None = None
+    fence: Fence = None
 
 
 class AddWindow(Op):
@@ -193,7 +194,7 @@ class Scatter(Op):
     last: Duplicates | None = None
     # The CPU writes in order, so there the last write wins by itself.
     in_order: bool = False
-    fence: str | None = None
+    fence: Fence = None
     rows: Rows | None = None
     # The tangent is cleared through a mask, which the lanes of a vmap share.
     masks: bool = False
@@ -205,15 +206,15 @@ class Walk(Op):
     at: Address
     update: str
     where: tuple[Within, ...] = ()
-    update_fence: str | None = None
-    fence: str | None = None
+    update_fence: Fence = None
+    fence: Fence = None
     unroll: int = 1
 
 
 class Materialise(Op):
     """Compute an array once, where XLA would fuse it into each of its consumers."""
 
-    fence: str
+    fence: Fence
     tangent_only: bool = False
 
 
@@ -253,7 +254,13 @@ class InverseGather(Op):
     update: str
     axis: int
     points: Duplicates
-    has_tangent: bool = False
+
+
+class InverseScatter(Op):
+    """An `InverseGather` that sets, by a select and a scatter, so that its transpose gathers."""
+
+    axis: int
+    points: Duplicates
     is_mapped: bool = False
 
 

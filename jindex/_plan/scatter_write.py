@@ -8,7 +8,7 @@ from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
 from jindex._plan import flat, nests, ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.costs import is_at_least
+from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.gather_read import gather
 from jindex._plan.geometry import Geometry, Track, survey
 from jindex._plan.ops import SUMS
@@ -127,7 +127,7 @@ class _Writer:
         steps = (1,) * len(rows.shape) if is_same else rows.shape
         return self.b.arrange(data, rows.axes + address.axes, steps + address.shape)
 
-    def _clearing(self, x: Wire, rows: ops.Rows | None) -> tuple[str | None, bool]:
+    def _clearing(self, x: Wire, rows: ops.Rows | None) -> tuple[Fence, bool]:
         """The fence for the tangent of a `set`, or else whether it goes through a mask."""
         costs, sizes = self.b.costs, (math.prod(x.shape), math.prod(self.address.shape))
         if rows:
@@ -196,8 +196,8 @@ class _Writer:
         wide = accumulator(value.dtype)
         if b.requires_grad:  # in the transpose these casts cancel, and leave a gather
             b.is_for_tangents, value = True, b.cast(value, wide)
-        # The accumulator is as large as the value or as x, whichever is smaller.
-        is_sparse = b.costs.is_dense(1, math.prod(self.address.shape), math.prod(x.shape))
+        sizes = x.shape, self.address.shape, self.address.points_shape
+        is_sparse = b.costs.sums_apart(*map(math.prod, sizes))
         if b.requires_grad or not is_sparse:
             return b.cast(self.scatter(update, value, into=b.cast(x, wide)), x.dtype)
         return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
@@ -240,7 +240,8 @@ def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: 
     else:
         is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
         is_dense = costs.is_dense(costs.inverse_sums, length, points)
-        is_cheaper = is_apart and is_dense and costs.is_dense(1, points, length)
+        is_sparse = costs.sums_apart(math.prod(x.shape), geometry.selection.size, points)
+        is_cheaper = is_apart and is_dense and is_sparse
     return source if is_cheaper else None
 
 
@@ -261,13 +262,7 @@ def _inverse_gather(
     if adds_up:
         value = _summed(b, value, points)
     value = b.reshape(value, (*before, math.prod(points.shape), *after))
-    return b.emit(
-        ops.InverseGather,
-        x,
-        value,
-        update=update,
-        axis=source,
-        points=points,
-        has_tangent=b.requires_grad,
-        is_mapped=b.requires_grad and b.setting.lanes > 1,
-    )
+    if not b.requires_grad:
+        return b.emit(ops.InverseGather, x, value, update=update, axis=source, points=points)
+    b.is_for_tangents, is_mapped = True, b.setting.lanes > 1
+    return b.emit(ops.InverseScatter, x, value, axis=source, points=points, is_mapped=is_mapped)

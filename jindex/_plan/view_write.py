@@ -6,7 +6,7 @@ from jindex._normalise.expressions import Affine, Within, along
 from jindex._parse.entries import History, Shape, Stencil
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.costs import is_at_least
+from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.geometry import Geometry, folded_shape, folded_window
 from jindex._plan.ops import SUMS
 from jindex._plan.view_read import window_of
@@ -44,7 +44,7 @@ def _moves(starts: tuple[Affine, ...]) -> bool:
     return any(start.terms for start in starts)
 
 
-def _loop_fence(b: Builder, x: Wire, starts: tuple[Affine, ...], window: Shape) -> str | None:
+def _loop_fence(b: Builder, x: Wire, starts: tuple[Affine, ...], window: Shape) -> Fence:
     """Only a small window that moves makes a loop's gradient quadratic."""
     return b.costs.fence_for(math.prod(x.shape), math.prod(window)) if _moves(starts) else None
 
