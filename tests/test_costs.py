@@ -19,6 +19,7 @@ from tests.support import assert_same, equations, op_names, primitives
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 9, (80, 1024)).astype(np.float32)
 COLUMNS = RNG.integers(-1024, 1024, 130).astype(np.int32)
+ROLLED = np.roll(np.arange(32), 3)
 
 
 @pytest.fixture(autouse=True)
@@ -305,6 +306,18 @@ def test_a_block_for_each_lane_is_one_window(op):
     write = jax.vmap(lambda x, value: getattr(jx.at(x)[100:900], op)(value))
     x, value = (jax.ShapeDtypeStruct((2, rows, 600), np.float32) for rows in (2000, 800))
     assert temporary_bytes(write, x, value) < 1024
+
+
+@pytest.mark.parametrize(
+    "index",
+    [s_[RNG.permutation(80)[:30]], s_[..., RNG.permutation(32)], s_[:, ROLLED[:, None], ROLLED]],
+)
+def test_the_gradient_of_a_read_without_duplicates_is_a_gather(index):
+    x, expected = X.reshape(80, 32, 32), np.zeros((80, 32, 32), np.float32)
+    expected[index] = 2 * x[index]
+    gradient = jax.grad(lambda x: (jx.getitem(x, index) ** 2).sum())
+    assert_same(jax.jit(gradient)(x), expected)
+    assert "scatter-add" not in primitives(gradient, x)
 
 
 def test_a_looped_sum_transposes():

@@ -112,7 +112,28 @@ def test_derivatives_of_walks(op, rng):
         compare_random(rng, op)
 
 
-@pytest.mark.parametrize("strategy", ["cpu", "plain"])
+@randomised
+def test_derivatives_of_reads_without_duplicates(rng):
+    shape, mode = (4, 5, 3), rng.pick("raise", "fill", "clip", "wrap")
+    stray = 2 * (mode != "raise")
+    a, b, c = (rng.permutation(n + stray)[: rng.int(2, n)] for n in shape)
+    whole = slice(None)
+    index = rng.pick(
+        (a,),
+        (whole, b, None),
+        (..., c),
+        (whole, b[:, None], c),
+        (a[:2], b[:2]),
+        (a[:2], whole, c[:2]),
+        (slice(None, None, -1), b),
+        (a, jx.window(1, 5 if stray else 4)),
+    )
+    ids = oracle.places(shape, [index], mode)
+    with jax.enable_x64(True), forced(STRATEGIES["inverted"]):
+        compare(rng, "get", mode, [index], ids, shape)
+
+
+@pytest.mark.parametrize("strategy", ["cpu", "plain", "inverted"])
 @randomised
 def test_derivatives_of_traced_selections(strategy, rng):
     x, chain, ids = traced_case(rng)

@@ -1,4 +1,4 @@
-"""Writes along one axis, through a table of the point that lands at each of its positions."""
+"""Reads and writes along one axis, through a table of the point at each of its positions."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from jindex._lower.rows import put, take
 from jindex._lower.tangents import recomputed
 from jindex._lower.updates import combine
 from jindex._parse.entries import Shape
-from jindex._plan.ops import InverseGather, InverseScatter
+from jindex._plan.ops import InverseGather, InverseRead, InverseScatter
 
 
 def inverse_gather(op: InverseGather, positions: Positions, x: Any, value: Any) -> jax.Array:
@@ -36,6 +36,15 @@ def inverse_scatter(op: InverseScatter, positions: Positions, x: Any, value: Any
         return _add_each(cleared, slots, value, op.axis)
 
     return scattered(x, value)
+
+
+def inverse_read(op: InverseRead, positions: Positions, x: Any) -> jax.Array:
+    @recomputed
+    def scattered(x: Any) -> jax.Array:
+        readers, _ = Points(positions.fresh(), op.points).table()
+        return put(lax.full_like(x, 0, shape=op.shape), readers, x, lax.scatter_add, op.axis)
+
+    return scattered(x)
 
 
 def _is_written(writers: Any, shape: Shape, axis: int) -> jax.Array:

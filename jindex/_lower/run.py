@@ -13,7 +13,7 @@ from jindex._lower import fences
 from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points, fold
 from jindex._lower.indexed import gather, scatter
-from jindex._lower.inverse import inverse_gather, inverse_scatter
+from jindex._lower.inverse import inverse_gather, inverse_read, inverse_scatter
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
@@ -222,6 +222,11 @@ def _inverse_gather(op: ops.InverseGather, context: Context, x: Any, value: Any)
 @_rule
 def _inverse_scatter(op: ops.InverseScatter, context: Context, x: Any, value: Any) -> Any:
     return inverse_scatter(op, context, x, value)
+
+
+@_rule
+def _inverse_read(op: ops.InverseRead, context: Context, x: Any) -> Any:
+    return inverse_read(op, context, x)
 
 
 @_rule

@@ -9,7 +9,7 @@ import numpy as np
 from jindex._normalise.expressions import Affine, Within
 from jindex._parse.entries import DType, Setting, Shape
 from jindex._plan import ops
-from jindex._plan.costs import Costs
+from jindex._plan.costs import Costs, is_at_least
 from jindex._plan.ops import Axes
 
 
@@ -91,6 +91,13 @@ class Builder:
         if not where:
             return chosen
         return self.emit(ops.Select, chosen, otherwise, where=where, axes=chosen.axes)
+
+    def summed(self, data: Wire, duplicates: ops.Duplicates) -> Wire:
+        """Each group of duplicates' sum, at the last of them, in the accumulator's type."""
+        wide, run = accumulator(data.dtype), math.prod(data.shape) // math.prod(duplicates.shape)
+        looped = wide != data.dtype and is_at_least(run, self.costs.converted_step)
+        arguments = {"duplicates": duplicates, "axes": data.axes, "dtype": wide, "looped": looped}
+        return self.emit(ops.SumDuplicates, data, like=data, **arguments)
 
     def arrange(self, wire: Wire, axes: Axes, shape: Shape) -> Wire:
         """Transpose, reshape and broadcast the wire to lie along `axes`, in `shape`."""

@@ -112,7 +112,10 @@ class Costs:
 
     # The transpose of a strided slice is interior padding, which divides and tests for every axis
     # of every element. From this size it is arranged to do less.
-    stepped_gradient_size: float = ALWAYS
+    arranged_gradient_size: float = ALWAYS
+    # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
+    # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
+    inverse_read: float = NEVER
     # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
     # scatter into the gradient so far.
     whole_gradient: float = 16
@@ -284,7 +287,7 @@ CPU = Costs(
     masked_step=8 if _IS_NEW_XLA else 4,
     fold_steps=True,
     folded_select=6 if _IS_NEW_XLA else NEVER,
-    stepped_gradient_size=1 << 13,
+    arranged_gradient_size=1 << 13,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     in_order=True,
@@ -296,6 +299,7 @@ ONE_CPU = replace(CPU, merged_points=1024, row_order_size=1 << 16)
 LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,
+    inverse_read=4,
     walked=ALWAYS,
     walked_gradient=ALWAYS if _IS_NEW_XLA else 4,
     vectorised_step=4 if _IS_NEW_XLA else ALWAYS,

@@ -4,7 +4,7 @@ import math
 
 from jindex._normalise.expressions import Affine
 from jindex._normalise.selection import Selection
-from jindex._plan import flat, ops
+from jindex._plan import flat, inverse, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
 
@@ -17,6 +17,9 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         return line.step <= (b.costs.scattered_span if makes_run else 1)
 
     geometry = survey(selection, is_worth_its_span)
+    table = inverse.inverse_of(b, x, geometry)
+    if table and inverse.pays_for_read(b, geometry, table):
+        return inverse.read(b, x, table)
     if _reads_by_row(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
         geometry = geometry if b.requires_grad else geometry.with_rows_as_points()

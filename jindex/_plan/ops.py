@@ -248,20 +248,27 @@ class TakeLast(Op):
     axes: Axes
 
 
-class InverseGather(Op):
-    """Write along one axis by looking up, for each of its positions, the point that lands there."""
+class Inverted(Op):
+    """An op that looks up, for each position along one axis of x, the point that lands there."""
+
+    axis: int
+    points: Duplicates
+
+
+class InverseGather(Inverted):
+    """A write, by a gather from the value."""
 
     update: str
-    axis: int
-    points: Duplicates
 
 
-class InverseScatter(Op):
-    """An `InverseGather` that sets, by a select and a scatter, so that its transpose gathers."""
+class InverseScatter(Inverted):
+    """A `set`, by a select and a scatter, so that its transpose gathers."""
 
-    axis: int
-    points: Duplicates
     is_mapped: bool = False
+
+
+class InverseRead(Inverted):
+    """A read that repeats no position, by a scatter from x, so that its transpose gathers."""
 
 
 class Total(Op):

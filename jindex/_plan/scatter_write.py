@@ -2,11 +2,10 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
-from jindex._plan import flat, nests, ops
+from jindex._plan import flat, inverse, nests, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.gather_read import gather
@@ -39,12 +38,12 @@ def write_points(
     is_stepped = selection.unique and geometry.moving and not b.setting.is_mapped
     if is_stepped and b.costs.threads_scatter(geometry.run, selection.size):
         geometry = geometry.with_rows_as_points()  # or XLA would transpose the value first
-    duplicates = geometry.duplicates(geometry.points, b.costs)
-    if value is not None and (source := _inverted_axis(b, x, geometry, update, value)) is not None:
-        adds_up = update in SUMS and not (once or selection.unique)
-        return _inverse_gather(b, x, geometry, source, update, value, duplicates, adds_up)
+    table = inverse.inverse_of(b, x, geometry)
+    if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
+        return inverse.write(b, x, table, update, value, once)
 
-    writer = _Writer(b, x, geometry, None if selection.unique else duplicates)
+    duplicates = None if selection.unique else geometry.duplicates(geometry.points, b.costs)
+    writer = _Writer(b, x, geometry, duplicates)
     if value is None:
         return writer.combine(update, once, None)
     if update == "set":
@@ -200,69 +199,11 @@ class _Writer:
         is_sparse = b.costs.sums_apart(*map(math.prod, sizes))
         if b.requires_grad or not is_sparse:
             return b.cast(self.scatter(update, value, into=b.cast(x, wide)), x.dtype)
-        return self.combine(update, True, _summed(b, self.laid_out(value), self.duplicates))
+        assert self.duplicates is not None
+        return self.combine(update, True, b.summed(self.laid_out(value), self.duplicates))
 
     def _old(self) -> Wire:
         view = survey(self.geometry.selection)
         if not view.points:
             return self.laid_out(read_view(self.b, self.x, view))
         return gather(self.b, self.x, self.geometry, self.geometry.points)
-
-
-def _summed(b: Builder, data: Wire, duplicates: ops.Duplicates | None) -> Wire:
-    assert duplicates is not None
-    wide, run = accumulator(data.dtype), math.prod(data.shape) // math.prod(duplicates.shape)
-    looped = wide != data.dtype and is_at_least(run, b.costs.converted_step)
-    return b.emit(
-        ops.SumDuplicates, data, duplicates=duplicates, axes=data.axes, dtype=wide, looped=looped
-    )
-
-
-def _inverted_axis(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire) -> int | None:
-    """The one indexed axis of x, if a write along it is cheaper as a gather."""
-    indexed = [source for source, track in enumerate(geometry.tracks) if track.start.axes]
-    if len(indexed) != 1 or not (update == "set" or (update in SUMS and not b.requires_grad)):
-        return None
-    (source,) = indexed
-    if geometry.lengths != (*x.shape[:source], 1, *x.shape[source + 1 :]):
-        return None
-    costs, length, points = b.costs, x.shape[source], geometry.size_of(geometry.points)
-    if update == "set":
-        is_inner = b.setting.lanes * math.prod(x.shape[:source]) != 1
-        is_short = costs.is_dense(costs.short_run, math.prod(x.shape[source + 1 :]), 1)
-        # Nothing is gathered from a scalar, which leaves a select.
-        bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
-        is_cheaper = is_inner and is_short and costs.is_dense(bound, length, points)
-        if b.requires_grad:
-            needs_table = not geometry.selection.unique  # for duplicates, in any case
-            is_dense = costs.is_dense(costs.inverse_gradient, length, points)
-            is_cheaper = ((is_inner and is_short) or needs_table) and is_dense
-    else:
-        is_apart = accumulator(x.dtype) != x.dtype and not geometry.selection.unique
-        is_dense = costs.is_dense(costs.inverse_sums, length, points)
-        is_sparse = costs.sums_apart(math.prod(x.shape), geometry.selection.size, points)
-        is_cheaper = is_apart and is_dense and is_sparse
-    return source if is_cheaper else None
-
-
-def _inverse_gather(
-    b: Builder,
-    x: Wire,
-    geometry: Geometry,
-    source: int,
-    update: str,
-    value: Wire,
-    points: ops.Duplicates,
-    adds_up: bool,
-) -> Wire:
-    points = replace(points, method="table")
-    before, after = x.shape[:source], x.shape[source + 1 :]
-    axes = (*geometry.lines[:source], *points.axes, *geometry.lines[source + 1 :])
-    value = b.arrange(value, axes, (*before, *points.shape, *after))
-    if adds_up:
-        value = _summed(b, value, points)
-    value = b.reshape(value, (*before, math.prod(points.shape), *after))
-    if not b.requires_grad:
-        return b.emit(ops.InverseGather, x, value, update=update, axis=source, points=points)
-    b.is_for_tangents, is_mapped = True, b.setting.lanes > 1
-    return b.emit(ops.InverseScatter, x, value, axis=source, points=points, is_mapped=is_mapped)

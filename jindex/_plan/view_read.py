@@ -35,7 +35,7 @@ def _has_stepped_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return (
         b.requires_grad
         and geometry.is_strided
-        and is_at_least(b.setting.lanes * size, b.costs.stepped_gradient_size)
+        and is_at_least(b.setting.lanes * size, b.costs.arranged_gradient_size)
         and not geometry.is_traced
     )
 

@@ -1,0 +1,102 @@
+"""Plans that turn an index inside out, into a table of the point at each position of x.
+
+A scatter then becomes a gather: a write itself, or the transpose of a write or of a read.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from jindex._parse.entries import Dim, Shape
+from jindex._plan import ops
+from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import Geometry
+from jindex._plan.ops import SUMS, Axes
+
+
+class Inverse(NamedTuple):
+    """x as whole axes before and after `length` positions, which the points pick from."""
+
+    before: Shape
+    length: Dim
+    after: Shape
+    points: ops.Duplicates
+    axes: Axes  # of the selection, laid out like x
+
+    @property
+    def count(self) -> Dim:
+        return math.prod(self.points.shape)
+
+    def shape(self, *middle: Dim) -> Shape:
+        return (*self.before, *middle, *self.after)
+
+
+def inverse_of(b: Builder, x: Wire, geometry: Geometry) -> Inverse | None:
+    indexed = [source for source, start in enumerate(geometry.starts) if start.axes]
+    if not indexed or geometry.backwards:
+        return None
+    first, stop = indexed[0], indexed[0] + len(indexed)
+    before, after = x.shape[:first], x.shape[stop:]
+    if indexed[-1] >= stop or geometry.lengths != (*before, *[1] * len(indexed), *after):
+        return None
+    if any(c.value.axes - set(geometry.points) for c in geometry.selection.conditions):
+        return None
+    points = replace(geometry.duplicates(geometry.points, b.costs), method="table")
+    axes = (*geometry.lines[:first], *points.axes, *geometry.lines[stop:])
+    return Inverse(before, math.prod(x.shape[first:stop]), after, points, axes)
+
+
+def pays_for_read(b: Builder, geometry: Geometry, inverse: Inverse) -> bool:
+    costs, run = b.costs, math.prod(inverse.after)
+    is_long = is_at_least(run, costs.short_run)
+    bound = costs.inverse_read if is_long else min(costs.inverse_read, costs.whole_pass)
+    return (
+        b.requires_grad
+        and geometry.selection.unique
+        and is_at_least(math.prod(inverse.before) * run, costs.short_run)  # or the table is all
+        and is_at_least(geometry.selection.size, costs.arranged_gradient_size)
+        and costs.is_dense(bound, inverse.length, inverse.count)
+    )
+
+
+def read(b: Builder, x: Wire, inverse: Inverse) -> Wire:
+    b.is_for_tangents, axis = True, len(inverse.before)
+    x, shape = b.reshape(x, inverse.shape(inverse.length)), inverse.shape(inverse.count)
+    data = b.emit(ops.InverseRead, x, axis=axis, points=inverse.points, shape=shape)
+    return b.reshape(data, inverse.shape(*inverse.points.shape)).along(inverse.axes)
+
+
+def pays_for_write(
+    b: Builder, x: Wire, geometry: Geometry, inverse: Inverse, update: str, value: Wire
+) -> bool:
+    costs, selection = b.costs, geometry.selection
+    length, count = inverse.length, inverse.count
+    if len(inverse.points.keys) > 1:  # merged, they could not stay sharded
+        return False
+    if update != "set":
+        is_wide_sum = update in SUMS and accumulator(x.dtype) != x.dtype and not selection.unique
+        is_apart = is_wide_sum and costs.sums_apart(math.prod(x.shape), selection.size, count)
+        return (
+            is_apart and not b.requires_grad and costs.is_dense(costs.inverse_sums, length, count)
+        )
+    is_inner = b.setting.lanes * math.prod(inverse.before) != 1
+    are_columns = is_inner and costs.is_dense(costs.short_run, math.prod(inverse.after), 1)
+    if b.requires_grad:  # duplicates need the table in any case
+        is_dense = costs.is_dense(costs.inverse_gradient, length, count)
+        return is_dense and (are_columns or not selection.unique)
+    # Nothing is gathered from a scalar, which leaves a select.
+    bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
+    return are_columns and costs.is_dense(bound, length, count)
+
+
+def write(b: Builder, x: Wire, inverse: Inverse, update: str, value: Wire, once: bool) -> Wire:
+    axis, points = len(inverse.before), inverse.points
+    value = b.arrange(value, inverse.axes, inverse.shape(*points.shape))
+    if update in SUMS and not once:
+        value = b.summed(value, points)
+    value = b.reshape(value, inverse.shape(inverse.count))
+    if not b.requires_grad:
+        return b.emit(ops.InverseGather, x, value, update=update, axis=axis, points=points)
+    b.is_for_tangents, is_mapped = True, b.setting.lanes > 1
+    return b.emit(ops.InverseScatter, x, value, axis=axis, points=points, is_mapped=is_mapped)
