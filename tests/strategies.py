@@ -67,6 +67,7 @@ STRATEGIES = {
         nested_run=ALWAYS,
         nests_traced=True,
         unrolled=2,
+        unrolled_row=2,
     ),
     "walked": replace(_MERGED, walked=ALWAYS, walked_gradient=ALWAYS, vectorised_step=2),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),

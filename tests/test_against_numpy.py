@@ -105,7 +105,7 @@ def test_stepped_slices_in_nests(rng):
     def function(chain, x, value):
         return getattr(select(x, chain), op)((lambda v: 3 - v) if op == "apply" else value)
 
-    with forced(replace(STRATEGIES["nested"], unrolled=rng.int(1, 4))):
+    with forced(replace(STRATEGIES["nested"], unrolled=4, unrolled_row=rng.int(1, 9))):
         written = run(rng.pick(*WAYS), function, [index], x, value)
     expected = oracle.update(x, ids, op, (lambda v: 3 - v) if op == "apply" else value)
     assert_same(written, expected.astype(x.dtype))

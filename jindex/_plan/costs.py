@@ -78,7 +78,8 @@ class Costs:
     # loops, around a run of this length, so many times over.
     nested_loops: float = NEVER
     nested_run: float = 1
-    unrolled: int = 4
+    unrolled: int = 1
+    unrolled_row: int = 1  # a short row is quickest with no loop at all
     # A later vmap makes a scatter of each step whose place is traced, and older XLA would run those
     # kernel by kernel.
     nests_traced: bool = False
@@ -181,7 +182,7 @@ class Costs:
 
     def for_apply(self) -> "Costs":
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
-        return replace(self, unrolled=1, nests_traced=False)
+        return replace(self, unrolled=1, unrolled_row=1, nests_traced=False)
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
@@ -221,6 +222,12 @@ class Costs:
         is_short = rows == 1 or row < self.looped_step
         is_small = len(loops) <= self.nested_loops and run <= self.nested_run
         return bool(is_short and is_small and rows * row >= size)
+
+    def unroll_for(self, loops: Shape) -> int:
+        if len(loops) > 1:
+            return self.unrolled_row
+        # XLA would fuse any steps left over into what uses the result, and not vectorise that.
+        return next(n for n in range(self.unrolled, 0, -1) if loops[0] % n == 0)
 
     def _least_looped(self, rows: int, pitch: int, is_grid: bool) -> tuple[float, float]:
         if self._is_aliased(rows, pitch, self.aliased_pitch_bytes):
@@ -307,6 +314,8 @@ LOOPING = replace(
     looped_grid=1 << 11,
     nested_loops=4 if _IS_NEW_XLA else 3,
     nested_run=8 if _IS_NEW_XLA else 1,
+    unrolled=4,
+    unrolled_row=16 if _IS_NEW_XLA else 4,
     nests_traced=_IS_NEW_XLA,
     aliased_size=1 << 11,
     looped_step=16 if _IS_NEW_XLA else 128,

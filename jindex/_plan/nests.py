@@ -30,10 +30,10 @@ def nested_address(b: Builder, x: Wire, geometry: Geometry) -> Address | None:
 
 
 def write_nested(b: Builder, x: Wire, address: Address, update: str, value: Wire) -> Wire:
-    value, costs = by_point(b, b.cast(value, x.dtype), address), b.costs
-    return b.emit(
-        ops.Walk, x, value, at=address, update=update, fence=costs.fence, unroll=costs.unrolled
-    )
+    value = by_point(b, b.cast(value, x.dtype), address)
+    fence = b.costs.fence  # for the gradient of an `apply`
+    unroll = b.costs.unroll_for(address.points_shape)
+    return b.emit(ops.Walk, x, value, at=address, update=update, fence=fence, unroll=unroll)
 
 
 def by_point(b: Builder, value: Wire, at: Address) -> Wire:

@@ -95,8 +95,11 @@ class _Writer:
         in_order = is_set and self._may_rely_on_order()
         shape, address, rows = self._flat(update, x, data)
         fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
-        data = self._by_row(data, address, rows) if rows else self.laid_out(b.cast(data, x.dtype))
-        is_listed = not selection.conditions and len(self.address.points) == 1
+        if rows:
+            data = self._by_row(data, address, rows)
+        else:
+            data = b.arrange(b.cast(data, x.dtype), address.axes, address.shape)
+        is_sorted = selection.sorted and not selection.conditions and not (is_set and duplicates)
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
@@ -107,7 +110,7 @@ class _Writer:
             update=update,
             where=selection.conditions,
             unique=duplicates is None or (is_set and not in_order),
-            sorted=selection.sorted and is_listed and (duplicates is None or not is_set),
+            sorted=is_sorted and len(self.address.points) == len(address.points) == 1,
             last=duplicates if is_set else None,
             in_order=in_order,
             masks=masks,
@@ -145,6 +148,10 @@ class _Writer:
         # The tangent of any other update needs whole arrays, in each step.
         if update in ("set", *SUMS) or not b.requires_grad:
             looped = looped or flat.by_rows(b, x, address, is_settled)
+        if b.requires_grad and update in SUMS and (looped or self.nested):
+            # The transpose is a gather, which goes in row order with no loop, and so can be fused.
+            b.is_for_tangents, by_row = True, self.geometry.with_rows_as_points()
+            return flat.Flat(x.shape, by_row.address(by_row.points))
         return looped or flat.merged(b, x, address)
 
     def combine(self, update: str, once: bool, given: Wire | None) -> Wire:

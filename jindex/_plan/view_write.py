@@ -61,6 +61,8 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     if is_grid and not (folds or is_at_least(math.prod(geometry.lengths), costs.looped_grid)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
     is_one_row = rows == 1 and not _selects_folded(b, x, geometry, update, value)
+    if is_one_row and not folds and is_at_least(geometry.selection.size, costs.looped_size):
+        return False  # a nest of loops is quicker than a repeat
     is_window = is_one_row or not _covers_most(b, x, geometry)
     bound = costs.interleave / (costs.window_handicap if is_window else 1)
     if folds and (update == "set" or is_window):  # any other folded update takes three passes
