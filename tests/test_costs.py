@@ -238,7 +238,9 @@ def test_the_gradient_of_a_grid_pads_one_stepped_axis_at_a_time(shape, index):
     assert max(sum(gap > 0 for _, _, gap in e.params["padding_config"]) for e in pads) == 1
 
 
-@pytest.mark.parametrize("index", [s_[:, ::3], s_[:, COLUMNS], s_[:, ::7], s_[2:70:2, ::5]])
+@pytest.mark.parametrize(
+    "index", [s_[:, ::3], s_[:, COLUMNS], s_[:, ::7], s_[2:70:2, ::5], s_[:, ::11]]
+)
 @pytest.mark.parametrize("op", ["set", "add"])
 def test_a_loops_gradient_stores_no_mask_or_index_for_each_step(index, op):
     def gradient(steps):

@@ -17,7 +17,7 @@ from jindex._lower.inverse import inverse_gather, inverse_read, inverse_scatter
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take
 from jindex._lower.steps import also_on_keys, interleave, padded
-from jindex._lower.tangents import with_tangent
+from jindex._lower.tangents import recomputed, with_tangent
 from jindex._lower.updates import combine
 from jindex._lower.walks import walk
 from jindex._lower.windows import add_to_window, overwrite_window, put_window, take_window
@@ -181,6 +181,8 @@ def _walk(op: ops.Walk, context: Context, x: Any, *value: Any) -> Any:
 
 @_rule
 def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
+    if op.recomputes:
+        return recomputed(lambda x, value: scatter(op, context.fresh(), x, value))(x, value)
     return scatter(op, context, x, value)
 
 

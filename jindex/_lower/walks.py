@@ -27,7 +27,7 @@ def walk(
             sum((counters[frame.axes.index(a)] * k for a, k in _strides(start).items()), rest)
             for start, rest in zip(op.at.starts, looked_up, strict=True)
         ]
-        # Read and written apart, a sum would make the step too large for older XLA to compile whole.
+        # As a read and a write, a sum makes the step too large for older XLA to compile whole.
         if op.update in SUMS and valid is None and value[0].dtype == x.dtype:
             return add_to_window(op.update, x, starts, lax.reshape(value[0], sizes))
         old = lax.reshape(take_window(x, starts, sizes), window)

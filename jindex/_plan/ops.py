@@ -198,6 +198,8 @@ class Scatter(Op):
     rows: Rows | None = None
     # The tangent is cleared through a mask, which the lanes of a vmap share.
     masks: bool = False
+    # The index is as large as the value, so a loop's gradient makes it again and does not store it.
+    recomputes: bool = False
 
 
 class Walk(Op):

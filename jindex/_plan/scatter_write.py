@@ -114,6 +114,7 @@ class _Writer:
             last=duplicates if is_set else None,
             in_order=in_order,
             masks=masks,
+            recomputes=b.is_for_tangents and not rows,
         )
         return b.reshape(written, x.shape)
 
