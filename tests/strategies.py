@@ -45,6 +45,7 @@ STRATEGIES = {
         inverse_sums=ALWAYS,
         whole_pass=ALWAYS,
         whole_size=0,
+        threaded_size=0,
         ranked_rows=ALWAYS,
         gathered_span=ALWAYS,
         scattered_span=ALWAYS,

@@ -25,7 +25,8 @@ class Costs:
     # --- Strided and block writes
 
     short_run: int = 16  # a scatter moves longer runs as fast as anything else does
-    # From this size it also shares longer runs among threads, which a view copy does not.
+    # From this size it pays that a select, or a scatter of longer runs, is shared among threads. A
+    # view copy never is.
     threaded_size: float = ALWAYS
     # Bound. Repeat and select are vectorised, where a scatter pays for each run that it moves.
     interleave: float = 4
@@ -38,7 +39,7 @@ class Costs:
     window_handicap: float = 6
     # The division in a repeat is cheap only for a power of two. The longest other step:
     uneven_step: float = 3
-    # Bound. The gradient of a `set` is a select and a slice, so it needs no repeat at all.
+    # Bound. A gradient is a slice, and for a `set` a select, so it needs no repeat at all.
     masked_step: float = NEVER
     # A step that divides its axis is a reshape, and the write stays one in-place view copy.
     fold_steps: bool = False
@@ -298,6 +299,7 @@ CPU = Costs(
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     in_order=True,
+    sort_cost=64,
     fence="barrier" if _IS_NEW_XLA else "cond",
 )
 # Merging an axis, or looping over it, would gather an array that is sharded along it.

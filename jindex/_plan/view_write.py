@@ -73,9 +73,11 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
 
 
 def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+    """Whether a select suits the gradient, though it is too slow for the values."""
     is_dense = b.costs.is_dense(b.costs.masked_step, math.prod(x.shape), geometry.selection.size)
-    is_short = is_dense and geometry.steps[-1] > 1 and not _folds(b, x, geometry)
-    return b.requires_grad and update == "set" and is_short and _covers_most(b, x, geometry)
+    gains = update in SUMS or (update == "set" and geometry.steps[-1] > 1)
+    is_whole = is_dense and _covers_most(b, x, geometry)
+    return b.requires_grad and gains and is_whole and not _folds(b, x, geometry)
 
 
 def _is_scalar(value: Wire | None) -> bool:
@@ -91,9 +93,11 @@ def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wi
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
         return _is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
-    # A plain copy into a window is as fast as memory. One that reads x first, or flips, is not.
+    # A plain copy into a window is as fast as memory. One that reads x first is not, nor is a flip
+    # that is large enough to share among threads.
     if geometry.backwards:
-        computes = update in ("set", *SUMS) and not b.requires_grad
+        is_shared = is_at_least(b.setting.lanes * geometry.selection.size, b.costs.threaded_size)
+        computes = (update in SUMS or (update == "set" and is_shared)) and not b.requires_grad
     else:
         is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
         computes = update in SUMS or (is_stencil and not b.requires_grad)
