@@ -104,7 +104,7 @@ def test_the_gradient_of_a_short_step_needs_no_index():
     assert not {"scatter", "gather"} & set(primitives(gradient, x, x[1::3]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.complex64, jnp.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_, np.complex64, jnp.bfloat16])
 @pytest.mark.parametrize("op", ["set", "add"])
 @pytest.mark.parametrize(
     ("shape", "index"), [*LONG_SLICES[:5], ((20_000, 50), s_[:, np.array([7, 3, 41, 3, 8])])]
@@ -405,7 +405,7 @@ def test_keys_take_every_fence_and_loop():
     keys = jax.random.split(jax.random.key(0), X.shape)
     data, index = np.asarray(jax.random.key_data(keys)), RNG.integers(0, 40, 200)
     assert_same(jax.random.key_data(jx.getitem(keys, index)), data[index])
-    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5]):
+    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5], s_[:, ::101]):
         expected = data.copy()
         expected[index] = data[::-1][index]
         written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))

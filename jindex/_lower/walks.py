@@ -28,7 +28,7 @@ def walk(
             for start, rest in zip(op.at.starts, looked_up, strict=True)
         ]
         # As a read and a write, a sum makes the step too large for older XLA to compile whole.
-        if op.update in SUMS and valid is None and value[0].dtype == x.dtype:
+        if op.update in SUMS and valid is None and value[0].dtype == x.dtype != np.bool_:
             return add_to_window(op.update, x, starts, lax.reshape(value[0], sizes))
         old = lax.reshape(take_window(x, starts, sizes), window)
         if op.fence == "cond":  # as for any window that a loop reads
