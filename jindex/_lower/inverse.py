@@ -28,7 +28,7 @@ def inverse_scatter(op: InverseScatter, positions: Positions, x: Any, value: Any
         is_last = lax.eq(take(writers, slots), lax.iota(slots.dtype, len(slots)))
         is_last = lax.broadcast_in_dim(is_last, value.shape, (op.axis,))
         if op.is_mapped:  # only a mask of its own keeps the gathered lanes in their order
-            is_last = fences.barrier(positions.costs.fence, is_last)
+            is_last = fences.materialised("barrier", is_last)
         value = lax.select(is_last, value, lax.full_like(value, 0))
         cleared = lax.select(_is_written(writers, op.shape, op.axis), lax.full_like(x, 0), x)
         if op.is_mapped:

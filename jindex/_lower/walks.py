@@ -1,6 +1,7 @@
 """Updating one window of an array for each point in turn, in a loop for each axis of points."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from jax import lax
 
 from jindex._lower import fences
-from jindex._lower.positions import Frame, Positions
+from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.windows import add_to_window, overwrite_window, take_window
 from jindex._normalise.expressions import Affine, Axis
+from jindex._parse.entries import Shape
 from jindex._plan.ops import SUMS, Walk
 
 
@@ -38,9 +40,9 @@ def walk(
         return overwrite_window(op.fence, x, starts, lax.reshape(new, sizes))
 
     def loop(x: Any, counters: list[Any], arrays: Any) -> Any:
-        if len(counters) == len(frame.shape):
+        if len(counters) == len(loops):
             return step(x, counters, *arrays)
-        length, is_innermost = frame.shape[len(counters)], len(counters) == len(frame.shape) - 1
+        length, is_innermost = loops[len(counters)], len(counters) == len(loops) - 1
         rows = jax.tree.map(lambda a: a if np.shape(a)[:1] == (length,) else None, arrays)
 
         def body(carry: Any, row: Any) -> Any:
@@ -54,8 +56,19 @@ def walk(
     # What a start takes from the counters needs no array.
     looked_up = [positions.affine(_without_strides(start), frame) for start in op.at.starts]
     valid = positions.holds(op.where, frame) if op.where else None
-    written: jax.Array = loop(x, [], (looked_up, valid, *value))
+    arrays, loops = (looked_up, valid, *value), frame.shape
+    if len(loops) > 1 and not any(map(_strides, op.at.starts)):  # one loop will do
+        arrays, loops = jax.tree.map(functools.partial(_listed, loops), arrays), (math.prod(loops),)
+    written: jax.Array = loop(x, [], arrays)
     return written
+
+
+def _listed(points: Shape, array: Any) -> Any:
+    if not np.ndim(array):
+        return array
+    own, window = array.shape[: len(points)], array.shape[len(points) :]
+    points = own if math.prod(own) == 1 else points
+    return lax.reshape(spread_to(array, points + window), (math.prod(points), *window))
 
 
 def _only_row(array: Any) -> Any:

@@ -76,8 +76,9 @@ class Costs:
     # Fewer will do where the loop saves an index for each element of a strided grid.
     looped_grid: float = ALWAYS
     # Shorter rows take a nest of loops, which XLA makes one kernel only while it is small: so many
-    # loops, around a run of this length, so many times over.
+    # loops, over a row and around a run of these lengths, so many times over.
     nested_loops: float = NEVER
+    nested_row: float = ALWAYS
     nested_run: float = 1
     unrolled: int = 1
     unrolled_row: int = 1  # a short row is quickest with no loop at all
@@ -220,7 +221,7 @@ class Costs:
             return False
         rows, row = math.prod(loops[:-1]), loops[-1] * run
         size, _ = self._least_looped(rows, pitch, is_grid)
-        is_short = rows == 1 or row < self.looped_step
+        is_short = rows == 1 or row < self.nested_row
         is_small = len(loops) <= self.nested_loops and run <= self.nested_run
         return bool(is_short and is_small and rows * row >= size)
 
@@ -233,7 +234,9 @@ class Costs:
     def _least_looped(self, rows: int, pitch: int, is_grid: bool) -> tuple[float, float]:
         if self._is_aliased(rows, pitch, self.aliased_pitch_bytes):
             return self.aliased_size, self.aliased_step
-        return self.looped_grid if is_grid else self.looped_size, self.looped_step
+        if is_grid:
+            return self.looped_grid, min(self.looped_step, self.nested_row)
+        return self.looped_size, self.looped_step
 
     def gathers_by_row(self, rows: Dim, pitch: Dim, run: Dim, elements: Dim) -> bool:
         return (
@@ -315,9 +318,10 @@ LOOPING = replace(
     looped_size=1 << 16,
     looped_grid=1 << 11,
     nested_loops=4 if _IS_NEW_XLA else 3,
+    nested_row=16 if _IS_NEW_XLA else 48,
     nested_run=8 if _IS_NEW_XLA else 1,
     unrolled=4,
-    unrolled_row=16 if _IS_NEW_XLA else 4,
+    unrolled_row=16 if _IS_NEW_XLA else 2,
     nests_traced=_IS_NEW_XLA,
     aliased_size=1 << 11,
     looped_step=16 if _IS_NEW_XLA else 128,
