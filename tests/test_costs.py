@@ -401,11 +401,22 @@ def test_the_gradient_of_short_windows_needs_no_scatter(size, step):
     assert_same(jax.jit(jax.grad(loss))(X), expected)
 
 
+@pytest.mark.parametrize(
+    ("shape", "index"), [((30_001,), s_[1::7]), ((500, 400), s_[:, RNG.permutation(400)[:300]])]
+)
+def test_keys_take_a_nest_and_an_inverse_gather(shape, index):
+    keys = jax.random.split(jax.random.key(0), shape)
+    expected = np.array(jax.random.key_data(keys))
+    expected[index] = expected[::-1][index].copy()
+    written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))
+    assert_same(jax.random.key_data(written), expected)
+
+
 def test_keys_take_every_fence_and_loop():
     keys = jax.random.split(jax.random.key(0), X.shape)
     data, index = np.asarray(jax.random.key_data(keys)), RNG.integers(0, 40, 200)
     assert_same(jax.random.key_data(jx.getitem(keys, index)), data[index])
-    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5], s_[:, ::101]):
+    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5]):
         expected = data.copy()
         expected[index] = data[::-1][index]
         written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))

@@ -20,11 +20,9 @@ def put(
     return scatter(table, lax.expand_dims(slots, [1]), values, numbers, mode="drop")
 
 
-def in_steps(
-    write: Callable[..., jax.Array], table: jax.Array, *rows: Any, length: int | None = None
-) -> jax.Array:
+def in_steps(write: Callable[..., jax.Array], table: jax.Array, *rows: Any) -> jax.Array:
     """`table = write(table, *row)` for each row in turn."""
-    return lax.scan(lambda table, row: (write(table, *row), None), table, rows, length)[0]
+    return lax.scan(lambda table, row: (write(table, *row), None), table, rows)[0]
 
 
 def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:
