@@ -79,7 +79,6 @@ def known_indices(positions: Positions, starts: list[Affine], frame: Frame) -> A
     grids = dict(zip(frame.axes, np.indices(frame.shape), strict=True))
     columns = [np.full(frame.shape, start.constant) for start in starts]
     for column, start in zip(columns, starts, strict=True):
-        for atom, factor in start.terms:
-            assert isinstance(atom, Axis)
-            column += factor * grids[atom.axis]
+        for axis, factor in start.strides.items():
+            column += factor * grids[axis]
     return np.stack(columns, -1).astype(positions.dtype)

@@ -12,7 +12,6 @@ from jax import lax
 from jindex._lower import fences
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.windows import add_to_window, overwrite_window, take_window
-from jindex._normalise.expressions import Affine, Axis
 from jindex._parse.entries import Shape
 from jindex._plan.ops import SUMS, Walk
 
@@ -26,7 +25,7 @@ def walk(
 
     def step(x: Any, counters: list[Any], looked_up: Any, valid: Any, *value: Any) -> jax.Array:
         starts = [
-            sum((counters[frame.axes.index(a)] * k for a, k in _strides(start).items()), rest)
+            sum((counters[frame.axes.index(a)] * k for a, k in start.strides.items()), rest)
             for start, rest in zip(op.at.starts, looked_up, strict=True)
         ]
         # As a read and a write, a sum makes the step too large for older XLA to compile whole.
@@ -54,10 +53,10 @@ def walk(
         return lax.scan(body, (x, positions.scalar(0)), rows, length, unroll=unroll)[0][0]
 
     # What a start takes from the counters needs no array.
-    looked_up = [positions.affine(_without_strides(start), frame) for start in op.at.starts]
+    looked_up = [positions.affine(start.without_strides, frame) for start in op.at.starts]
     valid = positions.holds(op.where, frame) if op.where else None
     arrays, loops = (looked_up, valid, *value), frame.shape
-    if len(loops) > 1 and not any(map(_strides, op.at.starts)):  # one loop will do
+    if len(loops) > 1 and not any(s.strides for s in op.at.starts):  # one loop will do
         arrays, loops = jax.tree.map(functools.partial(_listed, loops), arrays), (math.prod(loops),)
     written: jax.Array = loop(x, [], arrays)
     return written
@@ -73,11 +72,3 @@ def _listed(points: Shape, array: Any) -> Any:
 
 def _only_row(array: Any) -> Any:
     return lax.squeeze(array, (0,)) if np.ndim(array) else array
-
-
-def _strides(start: Affine) -> dict[int, int]:
-    return {atom.axis: factor for atom, factor in start.terms if isinstance(atom, Axis)}
-
-
-def _without_strides(start: Affine) -> Affine:
-    return Affine(start.constant, tuple(t for t in start.terms if not isinstance(t[0], Axis)))

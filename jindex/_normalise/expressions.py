@@ -219,6 +219,15 @@ class Affine:
                 found.update(*(inner.axes for inner in _inner(atom)))
         return frozenset(found)
 
+    @property
+    def strides(self) -> dict[int, int]:
+        """The factor of each result axis that is a term of its own."""
+        return {atom.axis: factor for atom, factor in self.terms if isinstance(atom, Axis)}
+
+    @property
+    def without_strides(self) -> Affine:
+        return Affine(self.constant, tuple(t for t in self.terms if not isinstance(t[0], Axis)))
+
     def lookups(self) -> Iterator[Lookup]:
         for atom, _ in self.terms:
             if isinstance(atom, Lookup):

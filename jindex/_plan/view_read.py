@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from jindex._normalise.expressions import Affine, Axis, along, of
+from jindex._normalise.expressions import Affine, along, of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import History
 from jindex._plan import ops
@@ -91,8 +91,7 @@ def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
     """Split each axis of x that holds blocks which do not overlap, so that it can be sliced."""
     for source, coordinate in enumerate(selection.coordinates):
-        runs = {atom.axis: step for atom, step in coordinate.terms if isinstance(atom, Axis)}
-        start = coordinate - sum((along(axis) * step for axis, step in runs.items()), Affine())
+        runs, start = coordinate.strides, coordinate.without_strides
         if len(runs) < 2 or start.axes or selection.conditions:
             continue
         outer = max(runs, key=lambda axis: abs(runs[axis]))
