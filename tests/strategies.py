@@ -54,6 +54,7 @@ STRATEGIES = {
     ),
     "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),
     "merged": replace(_MERGED, words_size=0, words_sparsity=0),
+    "listed": replace(_MERGED, indexed_run=0),
     "row_order": replace(CPU, row_order_size=0, row_order_pitch_bytes=0, cache_bytes=0),
     "inverted": replace(CPU, short_run=0, inverse_read=ALWAYS, arranged_gradient_size=0),
     "threaded": replace(_SPARSE, short_run=0, threaded_size=0),

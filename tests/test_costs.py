@@ -14,6 +14,7 @@ from numpy import s_
 import jindex as jx
 from jindex._dispatch.binding import clear_caches
 from jindex._plan.costs import CPU
+from jindex._plan.ops import Scatter
 from tests.support import assert_same, equations, op_names, primitives
 
 RNG = np.random.default_rng(0)
@@ -304,6 +305,36 @@ def test_long_runs_are_one_scatter_with_no_copy_of_the_value(op, length):
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
+def test_rows_of_each_batch_are_written_with_no_transpose_of_the_value(op):
+    def write(x, value, rows):
+        return getattr(jx.at(x)[:, rows], op)(value)
+
+    x, value = numbered((12, 1024, 40)), RNG.integers(0, 9, (12, 130, 40)).astype(np.float32)
+    expected = x.copy()
+    (operator.setitem if op == "set" else np.add.at)(expected, s_[:, COLUMNS], value)
+    assert_same(jax.jit(write)(x, value, COLUMNS), expected)
+    assert temporary_bytes(write, x, value, COLUMNS) < value.nbytes / 10
+
+
+def test_the_gradient_of_rows_of_each_batch_is_not_transposed():
+    def pulled_back(cotangent, rows):
+        return jax.vjp(lambda x: jx.getitem(x, s_[:, rows]), expected)[1](cotangent)[0]
+
+    cotangent, expected = numbered((12, 130, 40)), np.zeros((12, 1024, 40), np.float32)
+    np.add.at(expected, s_[:, COLUMNS], cotangent)
+    assert_same(jax.jit(pulled_back)(cotangent, COLUMNS), expected)
+    assert temporary_bytes(pulled_back, cotangent, COLUMNS) < cotangent.nbytes / 10
+
+
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
+def test_work_around_a_looped_write_reuses_one_buffer():
+    def program(x, value):
+        return jnp.tanh(jx.at(x * x)[:, COLUMNS].add(value))
+
+    assert temporary_bytes(program, X, X[:, COLUMNS]) < X.nbytes / 4
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
 def test_a_block_for_each_lane_is_one_window(op):
     write = jax.vmap(lambda x, value: getattr(jx.at(x)[100:900], op)(value))
     x, value = (jax.ShapeDtypeStruct((2, rows, 600), np.float32) for rows in (2000, 800))
@@ -359,7 +390,8 @@ def test_several_index_arrays_become_one():
     inside, expected = (rows < 80) & (columns < 1024), X.copy()
     np.add.at(expected, (rows[inside], columns[inside]), 1)
     assert_same(jax.jit(lambda *i: jx.at(X)[i].add(1, mode="drop"))(rows, columns), expected)
-    scatter = jx.plan(X, (rows, columns), "add", mode="drop").ops[-2]
+    plan = jx.plan(X, (rows, columns), "add", mode="drop")
+    (scatter,) = (op for op in plan.ops if isinstance(op, Scatter))
     assert len(scatter.at.starts) == 1
 
 

@@ -45,7 +45,10 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
 
     def row_by_row(indices: Any, x: Any) -> jax.Array:
         rows = (math.prod(x.shape[: op.looped]), *[1] * op.looped, *x.shape[op.looped :])
-        gathered = lax.map(functools.partial(at_once, indices), lax.reshape(x, rows))
+        # Backwards, so that the transpose goes forwards through memory.
+        _, gathered = lax.scan(
+            lambda _, row: (None, at_once(indices, row)), None, lax.reshape(x, rows), reverse=True
+        )
         return lax.reshape(gathered, indexer.data_shape)
 
     route = with_tangent(at_once, row_by_row, fixed=1) if op.looped else at_once

@@ -139,7 +139,7 @@ def _dynamic_slice(op: ops.DynamicSlice, context: Context, x: Any) -> Any:
 
 @_rule
 def _gather(op: ops.Gather, context: Context, x: Any) -> Any:
-    return gather(op, context, x)
+    return _indexed(gather, op, context, x)
 
 
 @_rule
@@ -181,9 +181,13 @@ def _walk(op: ops.Walk, context: Context, x: Any, *value: Any) -> Any:
 
 @_rule
 def _scatter(op: ops.Scatter, context: Context, x: Any, value: Any) -> Any:
+    return _indexed(scatter, op, context, x, value)
+
+
+def _indexed(move: Callable[..., Any], op: ops.Indexed, context: Context, *arrays: Any) -> Any:
     if op.recomputes:
-        return recomputed(lambda x, value: scatter(op, context.fresh(), x, value))(x, value)
-    return scatter(op, context, x, value)
+        return recomputed(lambda *arrays: move(op, context.fresh(), *arrays))(*arrays)
+    return move(op, context, *arrays)
 
 
 @_rule

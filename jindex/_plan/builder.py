@@ -87,6 +87,10 @@ class Builder:
             return wire
         return self.emit(ops.Materialise, wire, fence="barrier", tangent_only=tangent_only)
 
+    def gradient_apart(self, wire: Wire) -> Wire:
+        """Fused with a reshape, a kernel finds positions by division, and reuses no buffer."""
+        return self.barrier(wire, tangent_only=True)
+
     def select(self, where: tuple[Within, ...], chosen: Wire, otherwise: Wire) -> Wire:
         if not where:
             return chosen

@@ -68,7 +68,9 @@ class Costs:
 
     # With fewer points, a reshape can cost more than it saves, by hiding an in-place update.
     merged_points: float = ALWAYS
-    merged_run: float = 8  # beside a longer run, the time to read its index is nothing
+    # Beside a run this long, the time to read its index is nothing. So each gets its own, and XLA
+    # does not have to transpose the data to put the points first.
+    indexed_run: float = 8
     # A loop doubles the time to compile, and each step has a price. The fewest elements, in all and
     # in a step:
     looped_size: float = ALWAYS

@@ -12,8 +12,8 @@ from jindex._normalise.expressions import Affine, along
 from jindex._parse.entries import INT32_MAX, Dim, Shape
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
-from jindex._plan.geometry import last_indexed
-from jindex._plan.ops import Address, Rows
+from jindex._plan.geometry import Geometry
+from jindex._plan.ops import Address, Rows, last_indexed
 
 
 class Flat(NamedTuple):
@@ -24,15 +24,27 @@ class Flat(NamedTuple):
 
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
-    are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
-    are_short = b.costs.is_dense(b.costs.merged_run, _run(address), 1)
-    if not (_is_small(x) and are_many):
-        return Flat(x.shape, address)
-    if not are_short:
-        return Flat(x.shape, _listed(address))
+    are_long = is_at_least(address.run, b.costs.indexed_run)
+    if are_long or not (_is_small(x) and _has_many(b, address)):
+        return Flat(x.shape, listed(b, address))
     last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
     return _with_axes_merged(x.shape, address, first, last)
+
+
+def listed(b: Builder, address: Address) -> Address:
+    return replace(address, listed=address.has_points_first and _has_many(b, address))
+
+
+def lists_rows(b: Builder, geometry: Geometry) -> bool:
+    """Whether to take the rows in front of the index as points, so that points lead the data."""
+    by_row = geometry.with_rows_as_points().address()
+    return (
+        not b.setting.is_mapped
+        and is_at_least(by_row.run, b.costs.indexed_run)
+        and listed(b, by_row).listed
+        and not geometry.address().has_points_first
+    )
 
 
 def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | None:
@@ -92,12 +104,8 @@ def _loops_over(
     b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
 ) -> bool:
     elements, pitch = math.prod(address.shape), pitch_of(x, innermost)
-    is_short = b.costs.is_dense(b.costs.short_run, _run(address), 1)
+    is_short = b.costs.is_dense(b.costs.short_run, address.run, 1)
     return _is_small(x) and is_short and b.costs.loops_over(rows, elements, pitch, is_grid)
-
-
-def _run(address: Address) -> Dim:
-    return math.prod(address.sizes[last_indexed(address.starts) :])
 
 
 def pitch_of(x: Wire, axis: int) -> Dim:
@@ -122,7 +130,8 @@ def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> 
     return Flat(
         (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]),
         replace(
-            _listed(address),
+            address,
+            listed=address.has_points_first,
             starts=(*address.starts[:first], start, *address.starts[last + 1 :]),
             sizes=address.sizes[:first] + address.sizes[last:],
             windows=address.windows[:first] + address.windows[last:],
@@ -130,5 +139,5 @@ def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> 
     )
 
 
-def _listed(address: Address) -> Address:
-    return replace(address, listed=address.axes[: len(address.points)] == address.points)
+def _has_many(b: Builder, address: Address) -> bool:
+    return is_at_least(math.prod(address.points_shape), b.costs.merged_points)

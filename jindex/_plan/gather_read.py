@@ -20,7 +20,9 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     table = inverse.inverse_of(b, x, geometry)
     if table and inverse.pays_for_read(b, geometry, table):
         return inverse.read(b, x, table)
-    if _reads_by_row(b, x, geometry):
+    if b.requires_grad and flat.lists_rows(b, geometry):
+        b.is_for_tangents, geometry = True, geometry.with_rows_as_points()
+    elif _reads_by_row(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
         geometry = geometry if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
@@ -39,7 +41,7 @@ def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
     if not rows or max(rows.values()) > min(geometry.moving):
         return False
     count, pitch = geometry.size_of(tuple(rows.values())), flat.pitch_of(x, max(rows))
-    return b.costs.gathers_by_row(count, pitch, geometry.run, geometry.selection.size)
+    return b.costs.gathers_by_row(count, pitch, geometry.address().run, geometry.selection.size)
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
@@ -65,8 +67,11 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
     size, gathered = math.prod(x.shape), math.prod(address.shape)
     if b.requires_grad and b.costs.is_dense(b.costs.whole_gradient, size, gathered):
         shape, at, _ = flat.merged(b, x, address)
-        x = b.reshape(x, shape)
-        looped = flat.looped_axes(b, x, at)
+        looped = flat.looped_axes(b, x._replace(shape=shape), at)
+        if looped or shape != x.shape:
+            x = b.reshape(b.gradient_apart(x), shape)
+    elif b.requires_grad:
+        at = flat.listed(b, address)
     data = b.emit(
         ops.Gather,
         x,
@@ -74,6 +79,7 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
         looped=looped,
         unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
+        recomputes=b.is_for_tangents and at.listed,
         shape=address.shape,
     ).along(address.axes)
     steps = {track.axis: track.step for track in geometry.tracks}

@@ -8,7 +8,7 @@ from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, reduced
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Dim, Shape
 from jindex._plan.costs import Costs
-from jindex._plan.ops import Address, Axes, Duplicates
+from jindex._plan.ops import Address, Axes, Duplicates, last_indexed
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,6 @@ class Geometry:
         return last_indexed(self.starts)
 
     @property
-    def run(self) -> Dim:
-        """How many elements each position of the last indexed axis takes."""
-        return math.prod(self.spans[self.last_indexed :])
-
-    @property
     def is_traced(self) -> bool:
         """Whether the place of the selection is known only at run time."""
         return any(any(start.lookups()) for start in self.starts)
@@ -100,8 +95,9 @@ class Geometry:
         last = self.last_indexed
         return survey(self.selection, lambda s, line: s > last and line == self.tracks[s])
 
-    def address(self, points: tuple[int, ...]) -> Address:
+    def address(self, points: tuple[int, ...] | None = None) -> Address:
         """The data's axes are in result order, except that windows keep the order of x."""
+        points = self.points if points is None else points
         spans = {track.axis: track.span for track in self.tracks if track.axis is not None}
         windows = iter(spans)
         axes = tuple(next(windows) if a in spans else a for a in sorted([*points, *spans]))
@@ -149,10 +145,6 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
                 track = line
         tracks.append(track)
     return Geometry(selection, tuple(tracks))
-
-
-def last_indexed(starts: tuple[Affine, ...]) -> int:
-    return max((source for source, start in enumerate(starts) if start.axes), default=0)
 
 
 def folded_window(shape: Shape, geometry: Geometry) -> tuple[Shape, tuple[Affine, ...]]:

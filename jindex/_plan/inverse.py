@@ -87,7 +87,8 @@ def pays_for_write(
         return is_dense and (are_columns or not selection.unique)
     # Nothing is gathered from a scalar, which leaves a select.
     bound = costs.interleave if math.prod(value.shape) == 1 else costs.inverse_gather
-    return are_columns and costs.is_dense(bound, length, count)
+    are_short = not is_at_least(math.prod(inverse.after), costs.indexed_run)
+    return are_columns and are_short and costs.is_dense(bound, length, count)
 
 
 def write(b: Builder, x: Wire, inverse: Inverse, update: str, value: Wire, once: bool) -> Wire:
@@ -97,6 +98,8 @@ def write(b: Builder, x: Wire, inverse: Inverse, update: str, value: Wire, once:
         value = b.summed(value, points)
     value = b.reshape(value, inverse.shape(inverse.count))
     if not b.requires_grad:
-        return b.emit(ops.InverseGather, x, value, update=update, axis=axis, points=points)
+        written = b.emit(ops.InverseGather, x, value, update=update, axis=axis, points=points)
+        # A gather of short runs is not vectorised, and nor would be any work that is fused with it.
+        return b.barrier(written) if inverse.after else written
     b.is_for_tangents, is_mapped = True, b.setting.lanes > 1
     return b.emit(ops.InverseScatter, x, value, axis=axis, points=points, is_mapped=is_mapped)

@@ -8,8 +8,8 @@ import math
 
 from jindex._plan import flat, ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.geometry import Geometry, last_indexed, survey
-from jindex._plan.ops import Address
+from jindex._plan.geometry import Geometry, survey
+from jindex._plan.ops import Address, last_indexed
 
 
 def nested_address(b: Builder, x: Wire, geometry: Geometry) -> Address | None:
@@ -21,8 +21,8 @@ def nested_address(b: Builder, x: Wire, geometry: Geometry) -> Address | None:
     if geometry.is_traced and not b.costs.nests_traced:
         return None
     nest = geometry.with_rows_as_points()
-    address, loops = nest.address(nest.points), nest.points
-    follows_x = address.axes[: len(loops)] == loops and loops[-1] in nest.starts[last].axes
+    address, loops = nest.address(), nest.points
+    follows_x = address.has_points_first and loops[-1] in nest.starts[last].axes
     pitch = flat.pitch_of(x, last_indexed(nest.starts[:last]))
     is_grid = not slices.isdisjoint(geometry.points)
     pays = b.costs.nests(address.points_shape, math.prod(address.sizes), pitch, is_grid)

@@ -3,11 +3,12 @@
 Ops read and write named arrays. `x` and `value` are the call's own; `t1`, `t2`, ... are results.
 """
 
+import math
 from dataclasses import dataclass
 from typing import dataclass_transform
 
 from jindex._normalise.expressions import Affine, Length, Requirement, Within, axis_name
-from jindex._parse.entries import DType, Shape
+from jindex._parse.entries import Dim, DType, Shape
 from jindex._plan.costs import Fence
 
 # For each axis of an array, the result axis that it runs along. None is an axis of length 1.
@@ -46,12 +47,25 @@ class Address:
     def points_shape(self) -> Shape:
         return tuple(self.shape[self.axes.index(axis)] for axis in self.points)
 
+    @property
+    def run(self) -> Dim:
+        """How many elements each position of the last indexed axis takes."""
+        return math.prod(self.sizes[last_indexed(self.starts) :])
+
+    @property
+    def has_points_first(self) -> bool:
+        return self.axes[: len(self.points)] == self.points
+
     def __str__(self) -> str:
         entries = (
             str(start) if window is None else f"{start}:+{size}"
             for start, size, window in zip(self.starts, self.sizes, self.windows, strict=True)
         )
         return f"[{', '.join(entries)}] over ({','.join(map(axis_name, self.axes))})"
+
+
+def last_indexed(starts: tuple[Affine, ...]) -> int:
+    return max((source for source, start in enumerate(starts) if start.axes), default=0)
 
 
 @dataclass(frozen=True)
@@ -129,10 +143,15 @@ class DynamicSlice(Op):
     starts: tuple[Affine, ...]
 
 
-class Gather(Op):
+class Indexed(Op):
     at: Address
     unique: bool = False
     sorted: bool = False
+    # The index has an entry for each row, so a loop's gradient makes it again, and stores none.
+    recomputes: bool = False
+
+
+class Gather(Indexed):
     # The tangent loops over this many leading axes, so that its transpose scatters row by row.
     looped: int = 0
 
@@ -184,12 +203,9 @@ class AddWindow(Op):
     starts: tuple[Affine, ...]
 
 
-class Scatter(Op):
-    at: Address
+class Scatter(Indexed):
     update: str
     where: tuple[Within, ...] = ()
-    unique: bool = False
-    sorted: bool = False
     # Write only the last of each group of duplicates.
     last: Duplicates | None = None
     # The CPU writes in order, so there the last write wins by itself.
@@ -198,8 +214,6 @@ class Scatter(Op):
     rows: Rows | None = None
     # The tangent is cleared through a mask, which the lanes of a vmap share.
     masks: bool = False
-    # The index is as large as the value, so a loop's gradient makes it again and does not store it.
-    recomputes: bool = False
 
 
 class Walk(Op):

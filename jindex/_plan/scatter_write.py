@@ -35,9 +35,6 @@ def write_points(
         )
 
     geometry = survey(selection, is_window)
-    is_stepped = selection.unique and geometry.moving and not b.setting.is_mapped
-    if is_stepped and b.costs.threads_scatter(geometry.run, selection.size):
-        geometry = geometry.with_rows_as_points()  # or XLA would transpose the value first
     table = inverse.inverse_of(b, x, geometry)
     if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
         return inverse.write(b, x, table, update, value, once)
@@ -79,7 +76,7 @@ class _Writer:
         self, b: Builder, x: Wire, geometry: Geometry, duplicates: ops.Duplicates | None
     ) -> None:
         self.b, self.x, self.geometry, self.duplicates = b, x, geometry, duplicates
-        self.address = geometry.address(geometry.points)
+        self.address = geometry.address()
         self.nested = nests.nested_address(b, x, geometry)
 
     def laid_out(self, value: Wire) -> Wire:
@@ -100,6 +97,7 @@ class _Writer:
         else:
             data = b.arrange(b.cast(data, x.dtype), address.axes, address.shape)
         is_sorted = selection.sorted and not selection.conditions and not (is_set and duplicates)
+        has_rows_as_points = len(address.points) > len(self.address.points)
         written = b.emit(
             ops.Scatter,
             b.reshape(x, shape),
@@ -114,9 +112,10 @@ class _Writer:
             last=duplicates if is_set else None,
             in_order=in_order,
             masks=masks,
-            recomputes=b.is_for_tangents and not rows,
+            recomputes=b.requires_grad and (b.is_for_tangents or has_rows_as_points) and not rows,
         )
-        return b.reshape(written, x.shape)
+        # Fused with the reshape, what comes next could not reuse the buffer.
+        return written if shape == x.shape else b.barrier(b.reshape(written, x.shape))
 
     def _may_rely_on_order(self) -> bool:
         """Whether the last of a `set`'s duplicates is left to win by itself."""
@@ -149,11 +148,12 @@ class _Writer:
         # The tangent of any other update needs whole arrays, in each step.
         if update in ("set", *SUMS) or not b.requires_grad:
             looped = looped or flat.by_rows(b, x, address, is_settled)
+        by_row = self.geometry.with_rows_as_points().address()
         if b.requires_grad and update in SUMS and (looped or self.nested):
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
-            b.is_for_tangents, by_row = True, self.geometry.with_rows_as_points()
-            return flat.Flat(x.shape, by_row.address(by_row.points))
-        return looped or flat.merged(b, x, address)
+            b.is_for_tangents = True
+            return flat.Flat(x.shape, by_row)
+        return looped or flat.merged(b, x, by_row if flat.lists_rows(b, self.geometry) else address)
 
     def combine(self, update: str, once: bool, given: Wire | None) -> Wire:
         """Read the old elements, update them, and write them back."""

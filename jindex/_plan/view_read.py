@@ -66,14 +66,9 @@ def _folded_slice(b: Builder, x: Wire, track: Track) -> Wire:
     """The last axis's step as an axis of its own, of which one position is left."""
     row, column = divmod(track.start.constant, track.step)
     shape = (*x.shape[:-1], x.shape[-1] // track.step, track.step)
-    folded = _gradient_apart(b, b.reshape(_gradient_apart(b, x), shape)).along((*x.axes, None))
+    folded = b.gradient_apart(b.reshape(b.gradient_apart(x), shape)).along((*x.axes, None))
     rows = Track(of(row), length=track.length)
     return _slice_along(b, folded, len(x.shape) - 1, rows, Track(of(column)))
-
-
-def _gradient_apart(b: Builder, x: Wire) -> Wire:
-    """Fused with a reshape, a kernel would work out each element's position by division."""
-    return b.barrier(x, tangent_only=True)
 
 
 def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
