@@ -109,6 +109,8 @@ def writes():
     yield named("x[..., idx] = v", "set", (16, 100, 512), s_[..., distinct(512, 200)], BF16)
     yield named("x[:, idx] = v", "set", (32, 700, 48), s_[:, distinct(700, 300)])
     yield named("x[:, idx] = v", "set", (20_000, 90), s_[:, distinct(90, 5)])
+    yield named("x[:, :3] = v", "set", (250_000, 4), s_[:, :3])
+    yield named("x[..., 0] += v", "add", (600, 800, 3), s_[..., 0])
     yield named("x[constant mask] = v", "set", (700, 900), Constant(coin((700, 900), 0.4)))
     yield named("grad of x[::2, ::2]", "get", (901, 1101), s_[::2, ::2], gradient=True)
     shuffled = s_[:, Constant(distinct(900, 900))]
@@ -130,6 +132,7 @@ def limits():
         )
     yield named("x[idx]", "get", (1_000_000,), ints(1_000_000, 300_000), I32)
     yield named("x[idx] += v", "add", (1000,), ints(1000, 500_000))
+    yield named("x[:, idx] += v", "add", (16, 2000, 64), s_[:, ints(2000, 1500)])
     yield named("x[idx] = v", "set", (40_000, 64), distinct(40_000, 9000))
     yield named("x[i, j]", "get", (1500, 1500), (ints(1500, 200_000), ints(1499, 200_000)))
     yield named("grad of x[idx]", "get", (30_000, 96), ints(30_000, 8192), gradient=True)

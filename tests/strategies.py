@@ -46,6 +46,7 @@ STRATEGIES = {
         whole_pass=ALWAYS,
         whole_size=0,
         threaded_size=0,
+        narrow_pass=ALWAYS,
         ranked_rows=ALWAYS,
         gathered_span=ALWAYS,
         scattered_span=ALWAYS,

@@ -200,6 +200,30 @@ def test_a_short_step_is_selected_as_an_axis(index, op):
     assert select.shape == ((640, 512, 2) if CPU.folded_select else x.shape)
 
 
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("index", [s_[:, :3], s_[:, 1], s_[2:-2, 2:0:-1]])
+def test_short_runs_go_into_an_argument_by_one_select(index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = numbered((120_000, 4))
+    value, expected = 1 + x[index][::-1], x.copy()
+    expected[index] = value + (op == "add") * x[index]
+    assert_same(jax.jit(write)(x, value), expected)
+    donating = jax.jit(write, donate_argnums=0).lower(x, value).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < value.nbytes / 4
+    assert "dynamic_update_slice" not in primitives(write, x, value)
+
+
+def test_short_runs_are_copied_into_a_buffer_that_the_program_owns():
+    def write(x):
+        return jx.setitem(x, s_[:, 1], 1)
+
+    x = jax.ShapeDtypeStruct((120_000, 4), np.float32)
+    assert "dynamic_update_slice" in primitives(lambda x: write(2 * x), x)
+    assert "dynamic_update_slice" in primitives(lambda x: jax.jit(write)(2 * x), x)
+
+
 def test_a_reversed_axis_beside_an_index_is_a_window():
     rows = np.array([5, 70, 5], np.int32)
     assert jx.plan(X, s_[rows, ::-1], "set").ops[-1].at.sizes == (1, 1024)

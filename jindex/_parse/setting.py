@@ -22,10 +22,11 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
     count = math.prod(stacked.shape[: len(lanes)])
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
     running = transforms()
-    is_plain = running.isdisjoint({"BatchTrace", "JVPTrace", "JaxprTrace"})
+    is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
     return Setting(
         stencil=Stencil.NONE if value is None else _stencil(unwrapped(value)[0], stacked),
         history=_history(stacked),
+        is_argument=_is_argument(stacked) and running.count("DynamicJaxprTrace") == 1,
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
         lanes=count if are_rows and not is_index_mapped else 1,
@@ -47,6 +48,14 @@ def _stencil(value: Any, x: Any) -> Stencil:
     return Stencil.NONE if reads < 2 else Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
+def _is_argument(x: Any) -> bool:
+    """Whether `x` is an input of a `jit` that is being traced."""
+    if getattr(x, "parent", True) is not None:
+        return False
+    frame = getattr(x._trace, "frame", None)
+    return getattr(getattr(frame, "debug_info", None), "traced_for", None) == "jit"
+
+
 def _history(x: Any) -> History:
     if not hasattr(x, "parent"):
         return History.UNTOUCHED
@@ -55,11 +64,10 @@ def _history(x: Any) -> History:
         source = eqn.in_tracers[-1]
     if eqn:
         return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
-    frame = getattr(x._trace, "frame", None)
     # The input of a loop's body is used by its other steps too.
-    if getattr(getattr(frame, "debug_info", None), "traced_for", None) != "jit":
+    if not _is_argument(x):
         return History.OTHER
-    recent = getattr(frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
+    recent = getattr(x._trace.frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
     is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
     return History.OTHER if is_used else History.UNTOUCHED

@@ -43,10 +43,11 @@ def is_staging() -> bool:
     return "DynamicJaxprTrace" in transforms()
 
 
-def transforms() -> set[str]:
-    trace, names = core.find_top_trace(()), set()
+def transforms() -> list[str]:
+    """The running traces, innermost first."""
+    trace, names = core.find_top_trace(()), []
     while trace is not None:
-        names.add(type(trace).__name__)
+        names.append(type(trace).__name__)
         trace = getattr(trace, "parent_trace", None)
     return names
 

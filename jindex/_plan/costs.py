@@ -47,6 +47,10 @@ class Costs:
     folded_row: float = 16  # a loop over steps is vectorised only if a row has this many
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
+    # Bound. Runs up to `copied_run` long are copied one element at a time, so a pass over an
+    # argument can be longer, and still tie if it is donated.
+    narrow_pass: float = 4
+    copied_run: float = 64
     whole_size: float = ALWAYS  # a small window is not worth the larger kernel
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.

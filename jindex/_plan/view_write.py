@@ -86,13 +86,29 @@ def _is_scalar(value: Wire | None) -> bool:
 
 def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
-    return is_most and not _moves(geometry.starts)
+    return (is_most and not _moves(geometry.starts)) or _replaces_copy(b, x, geometry)
+
+
+def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether one pass over x beats copying it and then many short runs into it."""
+    costs, size = b.costs, math.prod(x.shape)
+    cut = max((s for s, n in enumerate(geometry.lengths) if n != x.shape[s]), default=0)
+    return (
+        b.setting.is_argument
+        and b.setting.stencil is Stencil.NONE
+        and not (b.requires_grad or geometry.is_strided or _moves(geometry.starts))
+        and is_at_least(b.setting.lanes * size, costs.threaded_size)
+        and costs.is_dense(costs.copied_run, math.prod(geometry.lengths[cut:]), 1)
+        and costs.is_dense(costs.narrow_pass, size, math.prod(geometry.lengths))
+    )
 
 
 def _interleaves(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     """Whether to select between old and new elements, rather than copy the new ones in."""
     if geometry.is_strided:
         return _is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
+    if update in ("set", *SUMS) and _replaces_copy(b, x, geometry):
+        return True
     # A plain copy into a window is as fast as memory. One that reads x first is not, nor is a flip
     # that is large enough to share among threads.
     if geometry.backwards:
@@ -170,6 +186,8 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         firsts = (*firsts[:-1], *divmod(firsts[-1], steps[-1]))
         lengths, steps = (*lengths, 1), (*steps[:-1], 1, 1)
         new = b.barrier(b.reshape(new, lengths))
+    # A write to an argument begins any chain, so there is nothing for what follows to redo.
+    is_fenced = new.shape and not _replaces_copy(b, x, geometry)
     merged = b.emit(
         ops.Interleave,
         window,
@@ -178,7 +196,7 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         starts=firsts,
         lengths=lengths,
         steps=steps,
-        fence=b.costs.fence if new.shape else None,
+        fence=b.costs.fence if is_fenced else None,
         has_tangent=b.requires_grad,
     )
     if merged.shape != shape:
