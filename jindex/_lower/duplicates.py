@@ -93,15 +93,20 @@ class Points:
         result = function(*(lax.reshape(array, rows) for array in moved))
         return jnp.moveaxis(lax.reshape(result, moved[0].shape), leading, dimensions)
 
-    def sums(self, rows: jax.Array, dtype: DType, looped: bool = False) -> jax.Array:
-        def add(sums: jax.Array, slots: jax.Array, rows: jax.Array) -> jax.Array:
-            scatter = lax.scatter_max if dtype == np.bool_ else lax.scatter_add
-            return put(sums, slots, lax.convert_element_type(rows, dtype), scatter)
+    def sums(self, rows: jax.Array, dtype: DType) -> jax.Array:
+        """Each group's sum, at the last of its points."""
+        return _add_rows(lax.full_like(rows, 0, dtype), self._or_else(self.last(), -1), rows)
 
-        zeros, slots = lax.full_like(rows, 0, dtype), self._or_else(self.last(), -1)
-        if looped:
-            return in_steps(add, zeros, lax.expand_dims(slots, [1]), lax.expand_dims(rows, [1]))
-        return add(zeros, slots, rows)
+    def sums_in_steps(self, rows: jax.Array, dtype: DType) -> jax.Array:
+        """The same, with no wide copy of the rows, and a sum only for each group of several."""
+        last, nowhere = self.last(), lax.full_like(self.order, -1)
+        joins = self._or_else(lax.select(last == self.order, nowhere, last), -1)
+        is_joined = put(lax.full_like(joins, 0), joins, lax.full_like(joins, 1))
+        own = lax.cumsum(is_joined) * is_joined  # the sum at 0 stays empty
+        slots = lax.select(joins >= 0, take(own, joins), nowhere)
+        zeros = lax.full_like(rows, 0, dtype, (self.count // 2 + 1, *rows.shape[1:]))
+        sums = in_steps(_add_rows, zeros, lax.expand_dims(slots, [1]), lax.expand_dims(rows, [1]))
+        return lax.add(lax.convert_element_type(rows, dtype), take(sums, own))
 
     def repeats(self) -> jax.Array:
         counts = self.sums(lax.full_like(self.order, 1), self.order.dtype)
@@ -122,6 +127,11 @@ class Points:
         start, _ = step(first[1][1], first)
         _, results = lax.scan(step, lax.stop_gradient(start), points)
         return take(results, put(order, order, self.order))
+
+
+def _add_rows(sums: jax.Array, slots: jax.Array, rows: jax.Array) -> jax.Array:
+    scatter = lax.scatter_max if sums.dtype == np.bool_ else lax.scatter_add
+    return put(sums, slots, lax.convert_element_type(rows, sums.dtype), scatter)
 
 
 def fold(

@@ -210,7 +210,7 @@ def _fold(op: ops.Fold, context: Context, old: Any, repeats: Any, *value: Any) -
 @_rule
 def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
     points = Points(context, op.duplicates)
-    sums = functools.partial(points.sums, dtype=op.dtype, looped=op.looped)
+    sums = functools.partial(points.sums_in_steps if op.looped else points.sums, dtype=op.dtype)
     return points.by_point(sums, op.axes, value)
 
 
