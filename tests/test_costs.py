@@ -215,6 +215,13 @@ def test_short_runs_go_into_an_argument_by_one_select(index, op):
     assert "dynamic_update_slice" not in primitives(write, x, value)
 
 
+@pytest.mark.parametrize("index", [s_[:], s_[::-1], s_[1:3], 2])
+def test_short_lanes_are_written_like_short_runs(index):
+    x, expected = numbered((120_000, 4)), numbered((120_000, 4))
+    expected[:, index] = 9
+    assert_same(jax.jit(jax.vmap(lambda x: jx.setitem(x, index, 9)))(x), expected)
+
+
 def test_short_runs_are_copied_into_a_buffer_that_the_program_owns():
     def write(x):
         return jx.setitem(x, s_[:, 1], 1)
@@ -279,6 +286,24 @@ def test_a_loops_gradient_stores_no_mask_or_index_for_each_step(index, op):
 
     few, many = (temporary_bytes(gradient(steps), X, X[index]) for steps in (3, 53))
     assert many - few < 50 * X[index].size / 2
+
+
+@pytest.mark.parametrize("index", [s_[::2, COLUMNS], s_[COLUMNS % 80, ::-3]])
+def test_duplicates_are_sought_in_the_index_alone(index):
+    plan = jx.plan(X, index, "set", requires_grad=True)
+    (scatter,) = (op for op in plan.ops if isinstance(op, Scatter))
+    assert scatter.last.shape == COLUMNS.shape
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_the_gradient_of_a_small_strided_window_does_not_pass_over_x(op):
+    def pulled_back(x):
+        return jax.vjp(lambda x, v: getattr(jx.at(x)[::-2, 5], op)(v), x, x[:40, 0])[1](x)
+
+    expected = X[:79].copy()
+    expected[::-2, 5] *= op == "add"
+    jax.tree.map(assert_same, jax.jit(pulled_back)(X[:79]), (expected, X[:79][::-2, 5]))
+    assert "pad" not in primitives(pulled_back, X[:79])
 
 
 def test_a_write_after_a_gather_does_not_copy_its_result():
@@ -424,6 +449,18 @@ def test_long_half_precision_rows_are_summed_in_f32(rows):
     x, index = jnp.zeros((rows, 512), jnp.bfloat16), np.arange(1024) % 2
     added = jax.jit(lambda x, i, v: jx.at(x)[i].add(v))(x, index, jnp.ones((1024, 512), x.dtype))
     assert added[:3, 0].tolist() == [512, 512, 0]
+
+
+@pytest.mark.parametrize(
+    "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
+)
+def test_any_grouping_of_half_precision_rows_is_summed(index):
+    x, value, index = numbered((5, 130)), numbered((len(index), 130)), np.array(index)
+    expected = x.copy()
+    np.add.at(expected, index[index < 5], value[index < 5])
+    add = jax.jit(lambda x, i, value: jx.at(x)[i].add(value, mode="drop"))
+    x, value, expected = (array.astype(jnp.bfloat16) for array in (x, value, expected))
+    assert_same(add(x, index, value), expected)
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32])

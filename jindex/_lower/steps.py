@@ -19,8 +19,8 @@ Widths = list[tuple[int, int, int]]
 
 
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
-    def fenced(function: Linear) -> Linear:
-        if op.fence == "barrier" and max(op.steps) == 1:  # each element of the value is used once
+    def fenced(function: Linear, fences_value: bool) -> Linear:
+        if op.fence == "barrier" and not fences_value:
             return lambda window, value: barrier(op.fence, function(window, value))
         return functools.partial(apart, op.fence, function)
 
@@ -36,9 +36,12 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
             return lax.select(_is_written(op, position_dtype), _dilated(op, value), window)
         return combine(op.update, None, None, window, _dilated(op, value))
 
-    if op.has_tangent:
-        return with_tangent(fenced(by_repeating), recomputed(fenced(by_padding)))(window, value)
-    return fenced(by_repeating)(window, value)
+    # A value that is repeated is computed first. The transpose of a sum only reads, so that can be
+    # fused into what uses it.
+    repeats = max(op.steps) > 1
+    values = fenced(by_repeating, repeats)
+    tangents = recomputed(fenced(by_padding, repeats and op.update == "set"))
+    return (with_tangent(values, tangents) if op.has_tangent else values)(window, value)
 
 
 def _is_written(op: Interleave, position_dtype: DType) -> Any:

@@ -87,8 +87,13 @@ class Builder:
             return wire
         return self.emit(ops.Materialise, wire, fence="barrier", tangent_only=tangent_only)
 
+    def restored(self, wire: Wire, shape: Shape) -> Wire:
+        """A reshape that is kept out of the next kernel, which would otherwise find positions by
+        division, and reuse no buffer."""
+        return wire if wire.shape == shape else self.barrier(self.reshape(wire, shape))
+
     def gradient_apart(self, wire: Wire) -> Wire:
-        """Fused with a reshape, a kernel finds positions by division, and reuses no buffer."""
+        """The same for a reshape that comes next, once it is transposed."""
         return self.barrier(wire, tangent_only=True)
 
     def select(self, where: tuple[Within, ...], chosen: Wire, otherwise: Wire) -> Wire:

@@ -24,22 +24,21 @@ def write_points(
         update in SUMS and not once and value is not None and accumulator(value.dtype) == x.dtype
     )
 
-    def is_window(_: int, line: Track) -> bool:
-        # Duplicates are told by their starts, so windows may overlap only where order is moot.
+    def is_line(_: int, line: Track) -> bool:
+        # Duplicates are told by their starts, so lines may overlap only where order is moot.
         may_overlap = bool(line.start.axes) and not (selection.unique or is_sum)
-        return (
-            line.step == 1
-            and not line.backwards
-            and line.axis not in conditional
-            and not may_overlap
-        )
+        return line.axis not in conditional and not may_overlap
+
+    def is_window(source: int, line: Track) -> bool:
+        return line.step == 1 and not line.backwards and is_line(source, line)
 
     geometry = survey(selection, is_window)
     table = inverse.inverse_of(b, x, geometry)
     if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
         return inverse.write(b, x, table, update, value, once)
 
-    duplicates = None if selection.unique else geometry.duplicates(geometry.points, b.costs)
+    lines = survey(selection, is_line)
+    duplicates = None if selection.unique else lines.duplicates(lines.points, b.costs)
     writer = _Writer(b, x, geometry, duplicates)
     if value is None:
         return writer.combine(update, once, None)
@@ -114,8 +113,7 @@ class _Writer:
             masks=masks,
             recomputes=b.requires_grad and (b.is_for_tangents or has_rows_as_points) and not rows,
         )
-        # Fused with the reshape, what comes next could not reuse the buffer.
-        return written if shape == x.shape else b.barrier(b.reshape(written, x.shape))
+        return b.restored(written, x.shape)
 
     def _may_rely_on_order(self) -> bool:
         """Whether the last of a `set`'s duplicates is left to win by itself."""

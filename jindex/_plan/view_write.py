@@ -27,7 +27,7 @@ def can_write_view(
     if is_transformed and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
     if _interleaves(b, x, geometry, update, value):
-        return True
+        return not b.requires_grad or _covers_most(b, x, geometry)
     last = geometry.last_stepped
     run = math.prod(geometry.lengths[last + 1 :])
     if b.costs.threads_scatter(run, geometry.selection.size) and not b.setting.is_mapped:
@@ -92,13 +92,14 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether one pass over x beats copying it and then many short runs into it."""
     costs, size = b.costs, math.prod(x.shape)
-    cut = max((s for s, n in enumerate(geometry.lengths) if n != x.shape[s]), default=0)
+    cuts = [source for source, n in enumerate(geometry.lengths) if n != x.shape[source]]
     return (
-        b.setting.is_argument
+        bool(cuts)
+        and b.setting.is_argument
         and b.setting.stencil is Stencil.NONE
         and not (b.requires_grad or geometry.is_strided or _moves(geometry.starts))
         and is_at_least(b.setting.lanes * size, costs.threaded_size)
-        and costs.is_dense(costs.copied_run, math.prod(geometry.lengths[cut:]), 1)
+        and costs.is_dense(costs.copied_run, math.prod(geometry.lengths[cuts[-1] :]), 1)
         and costs.is_dense(costs.narrow_pass, size, math.prod(geometry.lengths))
     )
 
@@ -146,7 +147,7 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
             shape, starts = folded_window(x.shape, geometry)
             value = b.reshape(value, folded_shape(geometry.lengths, geometry.steps))
             added = b.emit(ops.AddWindow, b.reshape(x, shape), value, update=update, starts=starts)
-            return b.reshape(added, x.shape)
+            return b.restored(added, x.shape)
         inputs = [value]
 
     if update == "set":
@@ -199,9 +200,7 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         fence=b.costs.fence if is_fenced else None,
         has_tangent=b.requires_grad,
     )
-    if merged.shape != shape:
-        merged = b.barrier(b.reshape(merged, shape))
-    return _put(b, x, merged, starts)
+    return _put(b, x, b.restored(merged, shape), starts)
 
 
 def _selects_folded(
@@ -221,9 +220,7 @@ def _selects_folded(
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
     shape, starts = folded_window(x.shape, geometry)
     new = b.reshape(new, folded_shape(geometry.lengths, geometry.steps))
-    written = _put(b, b.reshape(x, shape), new, starts)
-    # XLA copies x between two writes that it fuses a reshape into.
-    return b.barrier(b.reshape(written, x.shape))
+    return b.restored(_put(b, b.reshape(x, shape), new, starts), x.shape)
 
 
 def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
