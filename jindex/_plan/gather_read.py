@@ -64,14 +64,8 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
     at, looped = address, 0
-    size, gathered = math.prod(x.shape), math.prod(address.shape)
-    if b.requires_grad and b.costs.is_dense(b.costs.whole_gradient, size, gathered):
-        shape, at, _ = flat.merged(b, x, address)
-        looped = flat.looped_axes(b, x._replace(shape=shape), at)
-        if looped or shape != x.shape:
-            x = b.reshape(b.gradient_apart(x), shape)
-    elif b.requires_grad:
-        at = flat.listed(b, address)
+    if b.requires_grad:
+        x, at, looped = _for_transpose(b, x, address)
     data = b.emit(
         ops.Gather,
         x,
@@ -87,3 +81,13 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
     every = tuple(steps.get(axis, 1) for axis in address.axes)
     data = b.slice(data, (Affine(),) * len(lengths), lengths, every)
     return b.flip(data, geometry.backwards)
+
+
+def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address, int]:
+    """x and the address as the gradient's scatter is to see them, and the axes it loops over."""
+    if not b.costs.is_dense(b.costs.whole_gradient, math.prod(x.shape), math.prod(address.shape)):
+        return x, flat.listed(b, address), 0
+    shape, merged, _ = flat.merged(b, x, address)
+    looped = flat.looped_axes(b, x._replace(shape=shape), merged)
+    # Without a fence, XLA sends the scatters of several merged reads into one array.
+    return b.reshape(b.gradient_apart(x) if looped else x, shape), merged, looped

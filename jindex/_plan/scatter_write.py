@@ -95,6 +95,8 @@ class _Writer:
             data = self._by_row(data, address, rows)
         else:
             data = b.arrange(b.cast(data, x.dtype), address.axes, address.shape)
+            if address.listed and len(address.points) > 1 and not b.requires_grad:
+                data = b.barrier(data)  # or XLA copies a stored value, to merge its axes
         is_sorted = selection.sorted and not selection.conditions and not (is_set and duplicates)
         has_rows_as_points = len(address.points) > len(self.address.points)
         written = b.emit(
