@@ -201,12 +201,20 @@ def test_a_short_step_is_selected_as_an_axis(index, op):
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
-@pytest.mark.parametrize("index", [s_[:, :3], s_[:, 1], s_[2:-2, 2:0:-1]])
-def test_short_runs_go_into_an_argument_by_one_select(index, op):
+@pytest.mark.parametrize(
+    ("shape", "index"),
+    [
+        ((120_000, 4), s_[:, :3]),
+        ((120_000, 4), s_[:, 1]),
+        ((120_000, 4), s_[2:-2, 2:0:-1]),
+        ((1300, 1300), s_[9:, 1:-1]),
+    ],
+)
+def test_a_block_goes_into_an_argument_by_one_select(shape, index, op):
     def write(x, value):
         return getattr(jx.at(x)[index], op)(value)
 
-    x = numbered((120_000, 4))
+    x = numbered(shape)
     value, expected = 1 + x[index][::-1], x.copy()
     expected[index] = value + (op == "add") * x[index]
     assert_same(jax.jit(write)(x, value), expected)

@@ -47,11 +47,13 @@ class Costs:
     folded_row: float = 16  # a loop over steps is vectorised only if a row has this many
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
-    # Bound. Runs up to `copied_run` long are copied one element at a time, so a pass over an
-    # argument can be longer, and still tie if it is donated.
-    narrow_pass: float = 4
-    copied_run: float = 64
     whole_size: float = ALWAYS  # a small window is not worth the larger kernel
+    # That pass can stand in for the copy of an argument too, provided it ties if x is donated and
+    # needs no copy. It does where the runs are short, since they are copied element by element, and
+    # then it has a wider bound. It also does where one thread cannot keep up with memory.
+    copied_run: float = 64
+    narrow_pass: float = 4
+    uncached_bytes: float = 6 << 20
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.
     stencil_size: float = ALWAYS
@@ -191,6 +193,14 @@ class Costs:
     def for_apply(self) -> "Costs":
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
         return replace(self, unrolled=1, unrolled_row=1, nests_traced=False)
+
+    def selects_block(self, size: Dim, selected: Dim, run: Dim, dtype: DType) -> bool:
+        if not is_at_least(size, self.threaded_size):
+            return False
+        if self.is_dense(self.copied_run, run, 1):
+            return self.is_dense(self.narrow_pass, size, selected)
+        is_uncached = is_at_least(size * dtype.itemsize, self.uncached_bytes)
+        return is_uncached and self.is_dense(self.whole_pass, size, selected)
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)

@@ -90,17 +90,16 @@ def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 
 def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    """Whether one pass over x beats copying it and then many short runs into it."""
-    costs, size = b.costs, math.prod(x.shape)
-    cuts = [source for source, n in enumerate(geometry.lengths) if n != x.shape[source]]
-    return (
-        bool(cuts)
-        and b.setting.is_argument
-        and b.setting.stencil is Stencil.NONE
-        and not (b.requires_grad or geometry.is_strided or _moves(geometry.starts))
-        and is_at_least(b.setting.lanes * size, costs.threaded_size)
-        and costs.is_dense(costs.copied_run, math.prod(geometry.lengths[cuts[-1] :]), 1)
-        and costs.is_dense(costs.narrow_pass, size, math.prod(geometry.lengths))
+    """Whether one select beats copying an argument and then a value into it."""
+    setting, lengths = b.setting, geometry.lengths
+    cuts = [source for source, n in enumerate(lengths) if n != x.shape[source]]
+    is_block = bool(cuts) and not (geometry.is_strided or _moves(geometry.starts))
+    is_plain = setting.stencil is Stencil.NONE and not b.requires_grad
+    return (is_block and is_plain and setting.is_argument) and b.costs.selects_block(
+        setting.lanes * math.prod(x.shape),
+        setting.lanes * math.prod(lengths),
+        math.prod(lengths[cuts[-1] :]),
+        x.dtype,
     )
 
 
