@@ -57,7 +57,14 @@ STRATEGIES = {
     "merged": replace(_MERGED, words_size=0, words_sparsity=0),
     "listed": replace(_MERGED, indexed_run=0),
     "row_order": replace(CPU, row_order_size=0, row_order_pitch_bytes=0, cache_bytes=0),
-    "inverted": replace(CPU, short_run=0, inverse_read=ALWAYS, arranged_gradient_size=0),
+    "inverted": replace(
+        CPU,
+        short_run=0,
+        inverse_read=ALWAYS,
+        inverse_wide_read=ALWAYS,
+        gathered_accumulator=ALWAYS,
+        arranged_gradient_size=0,
+    ),
     "threaded": replace(_SPARSE, short_run=0, threaded_size=0),
     "looped": replace(_MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_step=0),
     "nested": replace(

@@ -459,6 +459,17 @@ def test_long_half_precision_rows_are_summed_in_f32(rows):
     assert added[:3, 0].tolist() == [512, 512, 0]
 
 
+def test_the_half_precision_gradient_of_many_rows_needs_no_wide_table():
+    def gradient(x, rows):
+        return jax.grad(lambda x: jx.getitem(x, rows, mode="fill").astype(np.float32).sum())(x)
+
+    x, rows = jnp.zeros((4000, 64), jnp.bfloat16), np.array([7] * 1000 + [-1, 5000])
+    expected = np.zeros(x.shape, x.dtype)
+    expected[7], expected[-1] = 1000, 1
+    assert_same(jax.jit(gradient)(x, rows), expected)
+    assert CPU.fence == "cond" or temporary_bytes(gradient, x, rows) < 1.2 * x.nbytes
+
+
 @pytest.mark.parametrize(
     "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
 )

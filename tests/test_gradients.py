@@ -199,7 +199,7 @@ def test_half_precision_sums_accumulate_in_f32(dtype, rows):
     assert through_broadcast(dtype(1)) == 4096
 
 
-@pytest.mark.parametrize("strategy", ["cpu", "looped"])
+@pytest.mark.parametrize("strategy", ["cpu", "looped", "inverted"])
 @randomised
 def test_half_precision_derivatives_equal_those_in_f32(strategy, rng):
     shape, mode, ids = rng.shape(empty=0.01)[:4], rng.pick(*MODES), None

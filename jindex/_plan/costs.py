@@ -137,6 +137,10 @@ class Costs:
     # In half precision it is summed in a float32 copy of x, unless the read takes at most this part
     # of x. Then it is summed apart, and scattered.
     own_accumulator: float = 0.15
+    # Bound. Long rows are gathered from there instead, in the pass that would clear the gradient.
+    # That is so much quicker that they are summed apart up to this part of x.
+    inverse_wide_read: float = NEVER
+    gathered_accumulator: float = 0.5
 
     # --- Masks
 
@@ -328,6 +332,7 @@ LOOPING = replace(
     ONE_CPU,
     inverse_gather=2.5,
     inverse_read=4,
+    inverse_wide_read=16,
     walked=ALWAYS,
     walked_gradient=ALWAYS if _IS_NEW_XLA else 4,
     vectorised_step=4 if _IS_NEW_XLA else ALWAYS,

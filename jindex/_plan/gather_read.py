@@ -4,6 +4,7 @@ import math
 
 from jindex._normalise.expressions import Affine
 from jindex._normalise.selection import Selection
+from jindex._parse.entries import DType
 from jindex._plan import flat, inverse, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
@@ -47,6 +48,9 @@ def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
     """The transpose of a gather is a sum. This one's is kept in a wider type than x's."""
     b.is_for_tangents, wide = True, accumulator(x.dtype)
+    table = inverse.inverse_of(b, x, geometry)
+    if table and inverse.pays_for_wide_read(b, table):
+        return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
     may_overlap = any(track.start.axes and track.axis is not None for track in geometry.tracks)
     are_whole = all(c.value.axes <= set(points) for c in geometry.selection.conditions)
     gathered = math.prod(geometry.address(points).shape)
@@ -54,8 +58,11 @@ def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple
     if may_overlap or not (are_whole and is_sparse):
         return b.cast(gather(b, b.cast(x, wide), geometry, points), x.dtype)
     data = b.cast(gather(b, x, geometry, points), wide)
-    duplicates = geometry.duplicates(points, b.costs)
-    return b.cast(b.emit(ops.TakeLast, data, duplicates=duplicates, axes=data.axes), x.dtype)
+    return _from_last(b, data, geometry.duplicates(points, b.costs), x.dtype)
+
+
+def _from_last(b: Builder, data: Wire, duplicates: ops.Duplicates, dtype: DType) -> Wire:
+    return b.cast(b.emit(ops.TakeLast, data, duplicates=duplicates, axes=data.axes), dtype)
 
 
 def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

@@ -60,6 +60,15 @@ def pays_for_read(b: Builder, geometry: Geometry, inverse: Inverse) -> bool:
     )
 
 
+def pays_for_wide_read(b: Builder, inverse: Inverse) -> bool:
+    """Whether to sum a half-precision gradient apart, and gather it from there."""
+    return (
+        is_at_least(math.prod(inverse.after), b.costs.short_run)
+        and b.costs.is_dense(b.costs.inverse_wide_read, inverse.length, inverse.count)
+        and b.costs.is_dense(b.costs.gathered_accumulator, inverse.count, inverse.length)
+    )
+
+
 def read(b: Builder, x: Wire, inverse: Inverse) -> Wire:
     b.is_for_tangents, axis = True, len(inverse.before)
     x, shape = b.reshape(x, inverse.shape(inverse.length)), inverse.shape(inverse.count)

@@ -284,7 +284,7 @@ class InverseScatter(Inverted):
 
 
 class InverseRead(Inverted):
-    """A read that repeats no position, by a scatter from x, so that its transpose gathers."""
+    """A read by a scatter from x, so that its transpose gathers. Only the last duplicate reads."""
 
 
 class Total(Op):
