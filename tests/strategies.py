@@ -29,7 +29,7 @@ _FENCED = replace(
     handover=NEVER,
     whole_pass=ALWAYS,
 )
-_MERGED = replace(_SPARSE, handover=NEVER, merged_points=0, whole_gradient=ALWAYS)
+_MERGED = replace(_SPARSE, handover=NEVER, merged_points=0, listed_size=0, whole_gradient=ALWAYS)
 
 STRATEGIES = {
     "cpu": LOOPING,

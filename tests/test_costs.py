@@ -347,13 +347,13 @@ def test_aliased_columns_are_gathered_in_row_order(rows):
     assert temporary_bytes(read_twice, x, COLUMNS) < 1.5 * expected.nbytes
 
 
-@pytest.mark.parametrize("length", [200, 201])
+@pytest.mark.parametrize("shape", [(16, 200, 256), (16, 201, 256), (4, 61, 4096)])
 @pytest.mark.parametrize("op", ["set", "add"])
-def test_long_runs_are_one_scatter_with_no_copy_of_the_value(op, length):
+def test_long_runs_are_one_scatter_with_no_copy_of_the_value(op, shape):
     def write(x, value):
         return getattr(jx.at(x)[:, 1::2], op)(value)
 
-    x = numbered((16, length, 256))
+    x = numbered(shape)
     value, expected = 1 + x[:, 1::2], x.copy()
     expected[:, 1::2] = value + (op == "add") * x[:, 1::2]
     assert_same(jax.jit(write)(x, value), expected)

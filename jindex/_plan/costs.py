@@ -74,6 +74,7 @@ class Costs:
 
     # With fewer points, a reshape can cost more than it saves, by hiding an in-place update.
     merged_points: float = ALWAYS
+    listed_size: float = ALWAYS  # elements from which it pays to hand XLA one axis of points
     # Beside a run this long, the time to read its index is nothing. So each gets its own, and XLA
     # does not have to transpose the data to put the points first.
     indexed_run: float = 8
@@ -326,7 +327,7 @@ CPU = Costs(
     fence="barrier" if _IS_NEW_XLA else "cond",
 )
 # Merging an axis, or looping over it, would gather an array that is sharded along it.
-ONE_CPU = replace(CPU, merged_points=1024, row_order_size=1 << 16)
+ONE_CPU = replace(CPU, merged_points=1024, listed_size=1 << 13, row_order_size=1 << 16)
 # Where the request allows loops.
 LOOPING = replace(
     ONE_CPU,

@@ -24,8 +24,8 @@ class Flat(NamedTuple):
 
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
-    are_long = is_at_least(address.run, b.costs.indexed_run)
-    if are_long or not (_is_small(x) and _has_many(b, address)):
+    are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
+    if is_at_least(address.run, b.costs.indexed_run) or not (_is_small(x) and are_many):
         return Flat(x.shape, listed(b, address))
     last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
@@ -33,7 +33,8 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
 
 
 def listed(b: Builder, address: Address) -> Address:
-    return replace(address, listed=address.has_points_first and _has_many(b, address))
+    is_large = is_at_least(math.prod(address.shape), b.costs.listed_size)
+    return replace(address, listed=address.has_points_first and is_large)
 
 
 def lists_rows(b: Builder, geometry: Geometry) -> bool:
@@ -137,7 +138,3 @@ def _with_axes_merged(shape: Shape, address: Address, first: int, last: int) -> 
             windows=address.windows[:first] + address.windows[last:],
         ),
     )
-
-
-def _has_many(b: Builder, address: Address) -> bool:
-    return is_at_least(math.prod(address.points_shape), b.costs.merged_points)

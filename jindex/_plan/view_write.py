@@ -55,11 +55,14 @@ def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     costs, last = b.costs, geometry.last_stepped
-    passed = math.prod(geometry.steps) * math.prod(geometry.lengths[last + 1 :])
+    run = math.prod(geometry.lengths[last + 1 :])
+    passed = math.prod(geometry.steps) * run
     folds, rows = _folds(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
     is_grid = any(track.step > 1 or track.backwards for track in geometry.tracks[:last])
     if is_grid and not (folds or is_at_least(math.prod(geometry.lengths), costs.looped_grid)):
         return costs.is_dense(costs.grid_interleave, passed, 1)
+    if is_grid and not folds and run != 1:
+        return False  # a select is not vectorised over runs, where a loop moves each whole
     is_one_row = rows == 1 and not _selects_folded(b, x, geometry, update, value)
     if is_one_row and not folds and is_at_least(geometry.selection.size, costs.looped_size):
         return False  # a nest of loops is quicker than a repeat
