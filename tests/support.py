@@ -206,3 +206,7 @@ def primitives(function, *arguments):
 
 def op_names(plan):
     return [type(op).__name__ for op in plan.ops]
+
+
+def temporary_bytes(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes

@@ -27,11 +27,12 @@ class Trust(enum.IntEnum):
 
 
 class Stencil(enum.IntEnum):
-    """Whether a value is computed from several windows of the array that it is written to."""
+    """How a value is computed from windows of the array that it is written to."""
 
     NONE = 0
-    SIMPLE = 1  # by arithmetic alone
-    COSTLY = 2
+    SINGLE = 1  # from one window
+    SIMPLE = 2  # from several, by arithmetic alone
+    COSTLY = 3
 
 
 class History(enum.IntEnum):

@@ -35,7 +35,7 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
 
 
 def _stencil(value: Any, x: Any) -> Stencil:
-    """Whether `value` is computed, elementwise, from several reads of `x`, and by what."""
+    """Whether `value` is computed, elementwise, from reads of `x`, and by what."""
     pending, reads, is_simple = [value], 0, True
     seen: set[int] = set()
     for tracer in pending:
@@ -45,7 +45,9 @@ def _stencil(value: Any, x: Any) -> Stencil:
             reads += any(source is x for source in eqn.in_tracers)
             is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
             pending += [source for source in eqn.in_tracers if source.size == value.size]
-    return Stencil.NONE if reads < 2 else Stencil.SIMPLE if is_simple else Stencil.COSTLY
+    if reads < 2:
+        return Stencil.SINGLE if reads else Stencil.NONE
+    return Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
 def _is_argument(x: Any) -> bool:
@@ -63,7 +65,10 @@ def _history(x: Any) -> History:
     while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _RELABELLING:
         source = eqn.in_tracers[-1]
     if eqn:
-        return History.GATHERED if eqn.primitive.name == "gather" else History.OTHER
+        # A read with a gradient rule of its own is a call.
+        steps = getattr(eqn.params.get("call_jaxpr"), "eqns", [eqn])
+        is_gathered = any(step.primitive.name == "gather" for step in steps)
+        return History.GATHERED if is_gathered else History.OTHER
     # The input of a loop's body is used by its other steps too.
     if not _is_argument(x):
         return History.OTHER

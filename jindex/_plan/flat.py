@@ -34,7 +34,9 @@ def merged(b: Builder, x: Wire, address: Address) -> Flat:
 
 def listed(b: Builder, address: Address) -> Address:
     is_large = is_at_least(math.prod(address.shape), b.costs.listed_size)
-    return replace(address, listed=address.has_points_first and is_large)
+    return replace(
+        address, listed=is_large and address.has_points_first and len(address.points) > 1
+    )
 
 
 def lists_rows(b: Builder, geometry: Geometry) -> bool:

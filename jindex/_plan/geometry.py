@@ -147,6 +147,10 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
     return Geometry(selection, tuple(tracks))
 
 
+def moves(starts: tuple[Affine, ...]) -> bool:
+    return any(start.terms for start in starts)
+
+
 def folded_window(shape: Shape, geometry: Geometry) -> tuple[Shape, tuple[Affine, ...]]:
     """The shape of x with each strided axis split in two, and where the window starts in that."""
     steps = geometry.steps

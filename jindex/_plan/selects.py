@@ -1,0 +1,100 @@
+"""Which writes to a view are a select between old and new elements, and not a copy."""
+
+import math
+
+from jindex._parse.entries import Stencil
+from jindex._plan.builder import Builder, Wire
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import Geometry, moves
+from jindex._plan.ops import SUMS
+
+
+def pays(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+    if geometry.is_strided:
+        return is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
+    if update in ("set", *SUMS) and replaces_copy(b, x, geometry):
+        return True
+    # A plain copy into a window is as fast as memory. One that reads x first is not, nor is a flip
+    # that is large enough to share among threads.
+    if geometry.backwards:
+        is_shared = is_at_least(b.setting.lanes * geometry.selection.size, b.costs.threaded_size)
+        computes = (update in SUMS or (update == "set" and is_shared)) and not b.requires_grad
+    else:
+        is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
+        computes = update in SUMS or (is_stencil and not b.requires_grad)
+    is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
+    return computes and is_large and geometry.lengths != x.shape and covers_most(b, x, geometry)
+
+
+def is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+    costs, last = b.costs, geometry.last_stepped
+    run = math.prod(geometry.lengths[last + 1 :])
+    passed = math.prod(geometry.steps) * run
+    folds, rows = can_fold(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
+    is_grid = any(track.step > 1 or track.backwards for track in geometry.tracks[:last])
+    is_part = not covers_most(b, x, geometry)
+    is_large = is_at_least(math.prod(x.shape), costs.arranged_gradient_size)
+    if is_part and is_large and b.requires_grad:
+        return False  # the transpose of cutting the window out is a pass over all of x
+    if is_grid and not folds:
+        if not is_at_least(math.prod(geometry.lengths), costs.looped_grid):
+            return costs.is_dense(costs.grid_interleave, passed, 1)
+        if run != 1:
+            return False  # a select is not vectorised over runs, where a loop moves each whole
+    is_one_row = rows == 1 and not is_folded(b, x, geometry, update, value)
+    if is_one_row and not folds and is_at_least(geometry.selection.size, costs.looped_size):
+        return False  # a nest of loops is quicker than a repeat
+    is_window = is_one_row or is_part
+    bound = costs.interleave / (costs.window_handicap if is_window else 1)
+    if folds and (update == "set" or is_window):  # any other folded update takes three passes
+        bound /= costs.foldable_handicap
+    is_uneven = geometry.steps[last].bit_count() > 1
+    is_slow = is_uneven and not is_scalar(value) and geometry.steps[last] > costs.uneven_step
+    return costs.is_dense(bound, passed, 1) and not is_slow
+
+
+def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+    """Whether a select suits the gradient, though it is too slow for the values."""
+    is_dense = b.costs.is_dense(b.costs.masked_step, math.prod(x.shape), geometry.selection.size)
+    gains = update in SUMS or (update == "set" and geometry.steps[-1] > 1)
+    is_whole = is_dense and covers_most(b, x, geometry)
+    return b.requires_grad and gains and is_whole and not can_fold(b, x, geometry)
+
+
+def replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether one select beats copying an argument and then a value into it."""
+    setting, lengths = b.setting, geometry.lengths
+    cuts = [source for source, n in enumerate(lengths) if n != x.shape[source]]
+    is_block = bool(cuts) and not (geometry.is_strided or moves(geometry.starts))
+    is_plain = setting.stencil <= Stencil.SINGLE and not b.requires_grad
+    return (is_block and is_plain and setting.is_argument) and b.costs.selects_block(
+        setting.lanes * math.prod(x.shape),
+        setting.lanes * math.prod(lengths),
+        math.prod(lengths[cuts[-1] :]),
+        x.dtype,
+    )
+
+
+def is_folded(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+    """With the innermost step as an axis of its own, a select needs no repeat of the value."""
+    step = geometry.steps[-1]
+    return (
+        1 < step <= b.costs.folded_select
+        and x.shape[-1] % step == 0
+        and is_at_least(geometry.lengths[-1], b.costs.folded_row)
+        and covers_most(b, x, geometry)
+        and not (is_scalar(value) or (update == "set" and b.requires_grad))
+    )
+
+
+def covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
+    return (is_most and not moves(geometry.starts)) or replaces_copy(b, x, geometry)
+
+
+def can_fold(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    return b.costs.fold_steps and geometry.divides(x.shape)
+
+
+def is_scalar(value: Wire | None) -> bool:
+    return value is not None and math.prod(value.shape) == 1

@@ -1,0 +1,1 @@
+"""The cost rules pick the plans they are meant to, at the sizes where they apply."""

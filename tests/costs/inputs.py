@@ -1,0 +1,9 @@
+import numpy as np
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(0, 9, (80, 1024)).astype(np.float32)
+COLUMNS = RNG.integers(-1024, 1024, 130).astype(np.int32)
+
+
+def numbered(shape):
+    return (np.arange(np.prod(shape)) % 7).astype(np.float32).reshape(shape)

@@ -1,0 +1,64 @@
+"""Plans for types that XLA converts, or whose sums are kept wider."""
+
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import s_
+
+import jindex as jx
+from jindex._plan.costs import CPU
+from tests.costs.inputs import COLUMNS, X, numbered
+from tests.support import assert_same, primitives, temporary_bytes
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.int4])
+def test_a_type_that_xla_converts_is_not_looped_over(dtype):
+    x = jax.ShapeDtypeStruct(X.shape, dtype)
+    assert "scan" not in primitives(lambda x: jx.setitem(x, s_[:, COLUMNS], x[:, :130]), x)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("index", [s_[:, COLUMNS], s_[::3, ::5], s_[::3, ::5, ::7]])
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_no_loop_converts_all_of_x(op, index, dtype):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value, unique_indices=True)
+
+    x = np.zeros((80, 1024, 29), dtype) if len(index) == 3 else X.astype(dtype)
+    text = jax.jit(write).lower(x, x[index]).compile().as_text()
+    wide = [math.prod(map(int, shape.split(","))) for shape in re.findall(r"f32\[([\d,]+)\]", text)]
+    assert " while(" not in text or x.size not in wide
+
+
+@pytest.mark.parametrize("rows", [4, 2000])
+def test_long_half_precision_rows_are_summed_in_f32(rows):
+    x, index = jnp.zeros((rows, 512), jnp.bfloat16), np.arange(1024) % 2
+    added = jax.jit(lambda x, i, v: jx.at(x)[i].add(v))(x, index, jnp.ones((1024, 512), x.dtype))
+    assert added[:3, 0].tolist() == [512, 512, 0]
+
+
+def test_the_half_precision_gradient_of_many_rows_needs_no_wide_table():
+    def gradient(x, rows):
+        return jax.grad(lambda x: jx.getitem(x, rows, mode="fill").astype(np.float32).sum())(x)
+
+    x, rows = jnp.zeros((4000, 64), jnp.bfloat16), np.array([7] * 1000 + [-1, 5000])
+    expected = np.zeros(x.shape, x.dtype)
+    expected[7], expected[-1] = 1000, 1
+    assert_same(jax.jit(gradient)(x, rows), expected)
+    assert CPU.fence == "cond" or temporary_bytes(gradient, x, rows) < 1.2 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
+)
+def test_any_grouping_of_half_precision_rows_is_summed(index):
+    x, value, index = numbered((5, 130)), numbered((len(index), 130)), np.array(index)
+    expected = x.copy()
+    np.add.at(expected, index[index < 5], value[index < 5])
+    add = jax.jit(lambda x, i, value: jx.at(x)[i].add(value, mode="drop"))
+    x, value, expected = (array.astype(jnp.bfloat16) for array in (x, value, expected))
+    assert_same(add(x, index, value), expected)

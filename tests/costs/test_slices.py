@@ -1,0 +1,280 @@
+"""Plans for large slices."""
+
+import math
+import operator
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import s_
+
+import jindex as jx
+from jindex._plan.costs import CPU
+from tests.costs.inputs import RNG, X, numbered
+from tests.support import assert_same, equations, primitives, temporary_bytes
+
+LONG_SLICES = [
+    ((70_001,), s_[1::7]),
+    ((70_051,), s_[-2::-7]),  # a prime number of elements
+    ((30_001, 8), s_[::5, 2]),
+    ((20_001, 11), s_[::3, ::5]),
+    ((3001, 7, 9), s_[::-3, 1::3, ::4]),
+    ((601, 601), s_[::5, ::7]),
+]
+
+
+@pytest.mark.parametrize(("shape", "index"), LONG_SLICES)
+@pytest.mark.parametrize("op", ["set", "add", "multiply", "divide", "apply"])
+def test_a_long_slice_is_written_without_an_index_of_its_size(shape, index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(jnp.negative if op == "apply" else value)
+
+    x, expected = numbered(shape), numbered(shape)
+    value = 2 ** numbered(x[index].shape)
+    ufunc = getattr(np, op, lambda old, value: value if op == "set" else -old)
+    expected[index] = ufunc(x[index], value)
+    assert np.asarray(jax.jit(write)(x, value)).tobytes() == expected.tobytes()
+    outputs = [v.aval for e in equations(jax.make_jaxpr(write)(x, value)) for v in e.outvars]
+    assert all(aval.size < value.size / 4 for aval in outputs if aval.dtype.kind == "i")
+
+
+@pytest.mark.parametrize(("shape", "index"), [*LONG_SLICES, ((70_001,), s_[1::3])])
+@pytest.mark.parametrize("op", ["set", "add", "apply"])
+def test_the_gradient_of_a_long_slice_copies_x_in_no_loop(shape, index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(jnp.negative if op == "apply" else value)
+
+    def pulled_back(cotangent, x, value):
+        return jax.vjp(write, x, value)[1](cotangent)
+
+    def transposed(cotangent, x, value):
+        return jax.linear_transpose(write, x, value)(cotangent)
+
+    x, expected = numbered(shape), numbered(shape)
+    expected[index] *= {"set": 0, "add": 1, "apply": -1}[op]
+    for function in pulled_back, transposed:
+        compiled = jax.jit(function).lower(x, x, x[index]).compile()
+        jax.tree.map(assert_same, compiled(x, x, x[index]), (expected, x[index] * (op != "apply")))
+        loops = compiled.as_text().partition("ENTRY")[0]
+        sizes = re.findall(r"= f32\[([\d,]+)\]\S* copy\(", loops)
+        assert all(math.prod(map(int, size.split(","))) < x.size for size in sizes)
+
+
+def test_the_gradient_of_a_short_step_needs_no_index():
+    gradient = jax.grad(lambda x, value: (jx.setitem(x, s_[1::3], value) ** 2).sum(), (0, 1))
+    x = numbered((70_001,))
+    assert not {"scatter", "gather"} & set(primitives(gradient, x, x[1::3]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_, np.complex64, jnp.bfloat16])
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize(
+    ("shape", "index"), [*LONG_SLICES[:5], ((20_000, 50), s_[:, np.array([7, 3, 41, 3, 8])])]
+)
+def test_a_nest_of_loops_is_one_kernel(shape, index, op, dtype):
+    """If XLA ran its steps one by one, it would be a hundred times slower."""
+
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = numbered(shape).astype(dtype)
+    value, expected = numbered(x[index].shape).astype(dtype), x.copy()
+    if op == "set":
+        expected[index] = value
+    else:
+        np.add.at(expected, index, value)
+    compiled = jax.jit(write).lower(x, value).compile()
+    assert_same(compiled(x, value), expected)
+    assert " while(" not in compiled.as_text().partition("ENTRY")[2]
+
+
+@pytest.mark.parametrize("index", [s_[:, ::2], s_[1::2, 3:-9:2], s_[2:, -2::-4], s_[..., 1::2]])
+@pytest.mark.parametrize("op", ["set", "add", "multiply"])
+def test_a_short_step_is_selected_as_an_axis(index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = np.tile(X, (8, 1))
+    value, expected = 1 + numbered(x[index].shape), x.copy()
+    expected[index] = getattr(np, op, lambda _, value: value)(x[index], value)
+    assert_same(jax.jit(write)(x, value), expected)
+    cotangent = jax.jit(jax.grad(lambda value: (write(x, value) * x).sum()))(value)
+    assert_same(cotangent, x[index] ** (2 if op == "multiply" else 1))
+    plan = jx.plan(jax.ShapeDtypeStruct(x.shape, x.dtype), s_[:, 1::2], op, value=x[:, ::2])
+    (select,) = (op for op in plan.ops if type(op).__name__ == "Interleave")
+    assert select.shape == ((640, 512, 2) if CPU.folded_select else x.shape)
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize(
+    ("shape", "index"),
+    [
+        ((120_000, 4), s_[:, :3]),
+        ((120_000, 4), s_[:, 1]),
+        ((120_000, 4), s_[2:-2, 2:0:-1]),
+        ((1300, 1300), s_[9:, 1:-1]),
+    ],
+)
+def test_a_block_goes_into_an_argument_by_one_select(shape, index, op):
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x = numbered(shape)
+    value, expected = 1 + x[index][::-1], x.copy()
+    expected[index] = value + (op == "add") * x[index]
+    assert_same(jax.jit(write)(x, value), expected)
+    donating = jax.jit(write, donate_argnums=0).lower(x, value).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < value.nbytes / 4
+    assert "dynamic_update_slice" not in primitives(write, x, value)
+
+
+@pytest.mark.parametrize("index", [s_[:], s_[::-1], s_[1:3], 2])
+def test_short_lanes_are_written_like_short_runs(index):
+    x, expected = numbered((120_000, 4)), numbered((120_000, 4))
+    expected[:, index] = 9
+    assert_same(jax.jit(jax.vmap(lambda x: jx.setitem(x, index, 9)))(x), expected)
+
+
+@pytest.mark.parametrize("mode", ["drop", "clip", "wrap"])
+@pytest.mark.parametrize("column", [-9, 7])
+def test_a_column_outside_an_argument_follows_the_mode(column, mode):
+    x, expected = numbered((120_000, 4)), numbered((120_000, 4))
+    if mode != "drop":
+        expected[:, np.take(np.arange(4), column, mode=mode)] = x[:, 1]
+    write = jax.jit(lambda x, value: jx.setitem(x, s_[:, column], value, mode=mode))
+    assert_same(write(x, x[:, 1]), expected)
+
+
+def test_short_runs_are_copied_into_a_buffer_that_the_program_owns():
+    def write(x):
+        return jx.setitem(x, s_[:, 1], 1)
+
+    x = jax.ShapeDtypeStruct((120_000, 4), np.float32)
+    assert "dynamic_update_slice" in primitives(lambda x: write(2 * x), x)
+    assert "dynamic_update_slice" in primitives(lambda x: jax.jit(write)(2 * x), x)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda get, x: get(x, s_[:, ::2]),
+        lambda get, x: get(x * x, s_[::2, ::4]),
+        lambda get, x: get(x, s_[:, ::2]) * get(x, s_[:, 1::2]),
+        lambda get, x: get(x, s_[::2, ::4]) + get(x, s_[1::2, 1::4]),
+    ],
+)
+def test_the_gradient_of_strided_reads_needs_no_array_of_its_own(loss):
+    ours, native = (
+        jax.grad(lambda x, get=get: (loss(get, x) ** 2).sum())
+        for get in (jx.getitem, operator.getitem)
+    )
+    assert_same(jax.jit(ours)(X), jax.jit(native)(X))
+    assert temporary_bytes(ours, X) <= temporary_bytes(native, X) + 1024
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 64), (21, 31, 65)])
+@pytest.mark.parametrize(
+    "index", [s_[::2, ::2, ::2], s_[3:, ::-3, 1:-9:4], s_[-2::-4, 1::2, 5:9], s_[4, 1:-4:3, ::2]]
+)
+def test_the_gradient_of_a_grid_pads_one_stepped_axis_at_a_time(shape, index):
+    x, expected = numbered(shape), np.zeros(shape, np.float32)
+    expected[index] = 2 * x[index]
+    gradient = jax.grad(lambda x: (jx.getitem(x, index) ** 2).sum())
+    assert_same(jax.jit(gradient)(x), expected)
+    pads = [e for e in equations(jax.make_jaxpr(gradient)(x)) if e.primitive.name == "pad"]
+    assert max(sum(gap > 0 for _, _, gap in e.params["padding_config"]) for e in pads) == 1
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_the_gradient_of_a_small_strided_window_does_not_pass_over_x(op):
+    def pulled_back(x):
+        return jax.vjp(lambda x, v: getattr(jx.at(x)[::-2, 5], op)(v), x, x[:40, 0])[1](x)
+
+    expected = X[:79].copy()
+    expected[::-2, 5] *= op == "add"
+    jax.tree.map(assert_same, jax.jit(pulled_back)(X[:79]), (expected, X[:79][::-2, 5]))
+    assert "pad" not in primitives(pulled_back, X[:79])
+
+
+def test_a_write_after_a_gather_does_not_copy_its_result():
+    def write(x, parents, i):
+        return jx.setitem(jx.getitem(x, (np.arange(8)[:, None], parents)), s_[:, :, i], 0)
+
+    x, parents = X.reshape(8, 10, 32, 32), RNG.integers(0, 10, (8, 10))
+    expected = x[np.arange(8)[:, None], parents]
+    expected[:, :, 3] = 0
+    assert_same(jax.jit(write)(x, parents, 3), expected)
+    assert CPU.fence == "cond" or temporary_bytes(write, x, parents, 3) < X.nbytes / 4
+
+
+def test_a_window_for_each_lane_does_not_copy_the_value():
+    write = jax.vmap(lambda x, i, value: jx.setitem(x, s_[..., i], value))
+    x, value, expected = X.reshape(4, 20, -1, 2), numbered((4, 20, 512)), X.copy()
+    expected.reshape(x.shape)[np.arange(4), ..., np.arange(4) % 2] = value
+    assert_same(jax.jit(write)(x, np.arange(4) % 2, value), expected.reshape(x.shape))
+    assert temporary_bytes(write, x, np.arange(4) % 2, value) < value.nbytes / 4
+
+
+@pytest.mark.parametrize("shape", [(16, 200, 256), (16, 201, 256), (4, 61, 4096)])
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_long_runs_are_one_scatter_with_no_copy_of_the_value(op, shape):
+    def write(x, value):
+        return getattr(jx.at(x)[:, 1::2], op)(value)
+
+    x = numbered(shape)
+    value, expected = 1 + x[:, 1::2], x.copy()
+    expected[:, 1::2] = value + (op == "add") * x[:, 1::2]
+    assert_same(jax.jit(write)(x, value), expected)
+    assert not {"scan", "dynamic_update_slice"} & set(primitives(write, x, value))
+    assert temporary_bytes(write, x, value) < value.nbytes / 10
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_a_block_for_each_lane_is_one_window(op):
+    write = jax.vmap(lambda x, value: getattr(jx.at(x)[100:900], op)(value))
+    x, value = (jax.ShapeDtypeStruct((2, rows, 600), np.float32) for rows in (2000, 800))
+    assert temporary_bytes(write, x, value) < 1024
+
+
+@pytest.mark.parametrize(("size", "step"), [(3, 1), (8, 4), (7, 3), (3, 2)])
+def test_the_gradient_of_short_windows_needs_no_scatter(size, step):
+    columns = np.arange(0, 1025 - size, step)[:, None] + np.arange(size)
+    weights, expected = numbered(X[:, columns].shape), np.zeros_like(X)
+    np.add.at(expected, s_[:, columns], weights)
+
+    def loss(x):
+        return (weights * jx.sliding_window_view(x, size, axis=1, step=step)).sum()
+
+    assert "scatter-add" not in primitives(jax.grad(loss), X)
+    assert_same(jax.jit(jax.grad(loss))(X), expected)
+
+
+@pytest.mark.parametrize("op", ["set", "add", "max"])
+@pytest.mark.parametrize("function", [lambda v: v / 2, lambda v: jnp.floor(v / 3)])
+def test_the_value_of_a_stencil_is_fenced(op, function):
+    def smoothed(x):
+        windows = s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2]
+        value = function(sum(jx.getitem(x, window) for window in windows))
+        return getattr(jx.at(x)[1:-1, 1:-1], op)(value)
+
+    expected, old = X.copy(), X[1:-1, 1:-1]
+    value = np.asarray(function(X[2:, 1:-1] + X[:-2, 1:-1] + X[1:-1, 2:] + X[1:-1, :-2]))
+    expected[1:-1, 1:-1] = {"set": value, "add": old + value, "max": np.maximum(old, value)}[op]
+    assert_same(jax.jit(smoothed)(X), expected)
+    assert "optimization_barrier" in primitives(smoothed, X)
+
+
+def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
+    def doubled(x):
+        return jx.setitem(x, s_[:, 300::-1], 2 * jx.getitem(x, s_[:, :301]))
+
+    expected = X.copy()
+    expected[:, 300::-1] = 2 * X[:, :301]
+    assert_same(jax.jit(doubled)(X), expected)
+    assert "optimization_barrier" in primitives(doubled, X)
+
+
+def test_any_other_value_is_not():
+    assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
