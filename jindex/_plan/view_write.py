@@ -66,7 +66,7 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
             shape, starts = folded_window(x.shape, geometry)
             value = b.reshape(value, folded_shape(geometry.lengths, geometry.steps))
             added = b.emit(ops.AddWindow, b.reshape(x, shape), value, update=update, starts=starts)
-            return b.restored(added, x.shape)
+            return b.restored(_column_apart(b, added, starts, value.shape), x.shape)
         inputs = [value]
 
     if update == "set":
@@ -146,6 +146,15 @@ def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
     if b.setting.history is History.GATHERED:
         x = b.barrier(x)
-    if not b.requires_grad:
-        return b.emit(ops.ViewCopy, x, new, starts=starts)
-    return b.emit(ops.Overwrite, x, new, starts=starts, fence=_loop_fence(b, x, starts, new.shape))
+    fence = _loop_fence(b, x, starts, new.shape)
+    if b.requires_grad:
+        written = b.emit(ops.Overwrite, x, new, starts=starts, fence=fence)
+    else:
+        written = b.emit(ops.ViewCopy, x, new, starts=starts)
+    return _column_apart(b, written, starts, new.shape)
+
+
+def _column_apart(b: Builder, written: Wire, starts: tuple[Affine, ...], window: Shape) -> Wire:
+    """Fused with a write at a traced column, the work that follows would not be vectorised."""
+    is_column = moves(starts[-1:]) and window[:-1] == written.shape[:-1]
+    return b.barrier(written) if is_column and _loop_fence(b, written, starts, window) else written
