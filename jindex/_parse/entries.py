@@ -29,10 +29,11 @@ class Trust(enum.IntEnum):
 class Stencil(enum.IntEnum):
     """How a value is computed from windows of the array that it is written to."""
 
-    NONE = 0
-    SINGLE = 1  # from one window
-    SIMPLE = 2  # from several, by arithmetic alone
-    COSTLY = 3
+    NONE = 0  # it is given, and not computed
+    UNRELATED = 1  # from no window
+    SINGLE = 2
+    SIMPLE = 3  # from several, by arithmetic alone
+    COSTLY = 4
 
 
 class History(enum.IntEnum):

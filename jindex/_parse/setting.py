@@ -46,7 +46,7 @@ def _stencil(value: Any, x: Any) -> Stencil:
             is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
             pending += [source for source in eqn.in_tracers if source.size == value.size]
     if reads < 2:
-        return Stencil.SINGLE if reads else Stencil.NONE
+        return Stencil.SINGLE if reads else Stencil.UNRELATED if seen else Stencil.NONE
     return Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 

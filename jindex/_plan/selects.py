@@ -14,11 +14,12 @@ def pays(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | Non
         return is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
     if update in ("set", *SUMS) and replaces_copy(b, x, geometry):
         return True
-    # A plain copy into a window is as fast as memory. One that reads x first is not, nor is a flip
-    # that is large enough to share among threads.
+    # A plain copy into a window is as fast as memory. One that reads x first is not, nor is the
+    # flip of a given value that is large enough to share among threads.
     if geometry.backwards:
-        is_shared = is_at_least(b.setting.lanes * geometry.selection.size, b.costs.threaded_size)
-        computes = (update in SUMS or (update == "set" and is_shared)) and not b.requires_grad
+        is_large = is_at_least(b.setting.lanes * geometry.selection.size, b.costs.threaded_size)
+        is_shared = update == "set" and is_large and b.setting.stencil is Stencil.NONE
+        computes = (update in SUMS or is_shared) and not b.requires_grad
     else:
         is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
         computes = update in SUMS or (is_stencil and not b.requires_grad)

@@ -5,7 +5,7 @@ import math
 from jindex._normalise.expressions import Affine, Within, along
 from jindex._parse.entries import History, Shape, Stencil
 from jindex._plan import ops, selects
-from jindex._plan.builder import Builder, Wire
+from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.geometry import Geometry, folded_shape, folded_window, moves
 from jindex._plan.ops import SUMS
@@ -52,20 +52,24 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         b.is_for_tangents = True
     inputs = []
     if value is not None:
+        value = b.flip(value, geometry.backwards)
         if _is_computed_apart(b, x, geometry, value, interleaves):
             value = b.emit(ops.Materialise, value, fence=b.costs.fence)
-        value = b.flip(value, geometry.backwards)
         is_direct = update in ("set", *SUMS) and value.dtype == x.dtype and not where
         if is_direct and interleaves and is_scalar and not b.requires_grad:
             return _put_interleaved(b, x, b.reshape(value, ()), geometry, update)
         value = b.arrange(value, geometry.lines, geometry.lengths)
         if is_direct and interleaves:
             return _put_interleaved(b, x, value, geometry, update)
-        # The transpose of reading the window and putting it back would copy x.
-        if is_direct and update in SUMS and b.requires_grad and value.shape != x.shape:
+        # Reading the window and putting it back is slow once it is transposed, which would copy x,
+        # and with a flip that no barrier can fence.
+        flip_fence = b.costs.fence if geometry.backwards and not geometry.is_strided else None
+        is_scattered = b.requires_grad or flip_fence == "cond"
+        if is_direct and update in SUMS and is_scattered and value.shape != x.shape:
             shape, starts = folded_window(x.shape, geometry)
             value = b.reshape(value, folded_shape(geometry.lengths, geometry.steps))
             added = b.emit(ops.AddWindow, b.reshape(x, shape), value, update=update, starts=starts)
+            b.is_for_tangents |= flip_fence == "barrier"
             return b.restored(_column_apart(b, added, starts, value.shape), x.shape)
         inputs = [value]
 
@@ -75,7 +79,12 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
-        return _put(b, x, new, geometry.starts)
+        is_flipped = geometry.backwards and new.shape != x.shape
+        return (
+            _put_flipped(b, x, new, geometry, update)
+            if is_flipped
+            else _put(b, x, new, geometry.starts)
+        )
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")
     is_computed = not (is_scalar and update == "set")
@@ -87,13 +96,14 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
 def _is_computed_apart(
     b: Builder, x: Wire, geometry: Geometry, value: Wire, interleaves: bool
 ) -> bool:
-    """Whether XLA would copy windows out of x to compute the value in the write."""
-    stencil = b.setting.stencil
-    overlaps = stencil is Stencil.SIMPLE or (stencil is Stencil.SINGLE and bool(geometry.backwards))
-    # A select copies nothing out, but XLA vectorises only simple arithmetic inside it.
-    pays = stencil is Stencil.COSTLY or (overlaps and not interleaves)
+    """Whether to compute the value in a pass of its own, and not inside the write."""
+    if interleaves:  # XLA vectorises only simple arithmetic inside a select, and none in a flip
+        least = Stencil.UNRELATED if geometry.backwards else Stencil.COSTLY
+    else:  # it would first copy out each window of x that the write overlaps
+        least = Stencil.SINGLE if geometry.backwards else Stencil.SIMPLE
     is_part = geometry.lengths != x.shape and not geometry.is_strided
-    return pays and is_part and is_at_least(math.prod(value.shape), b.costs.stencil_size)
+    is_large = is_at_least(math.prod(value.shape), b.costs.stencil_size)
+    return b.setting.stencil >= least and is_part and is_large
 
 
 def _conditions(geometry: Geometry) -> tuple[Within, ...]:
@@ -132,6 +142,14 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         has_tangent=b.requires_grad,
     )
     return _put(b, x, b.restored(merged, shape), starts)
+
+
+def _put_flipped(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) -> Wire:
+    """A flip is vectorised neither in an update in place, nor fused with the work that follows."""
+    written = _put(b, x, new if update == "set" else b.barrier(new), geometry.starts)
+    # A gradient would store an array for that fence, which is worth it only in half precision.
+    is_fenced = not b.requires_grad or accumulator(x.dtype) != x.dtype
+    return b.barrier(written) if is_fenced else written
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:

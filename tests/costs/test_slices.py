@@ -276,5 +276,20 @@ def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
     assert "optimization_barrier" in primitives(doubled, X)
 
 
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("index", [lambda i: s_[:, i], lambda i: s_[40:2:-1, 9:99]])
+def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
+    def program(x, value, i):
+        return abs(getattr(jx.at(-x)[index(i)], op)(value))
+
+    value, expected = 1 + X[index(5)], -X
+    expected[index(5)] = value + (op == "add") * expected[index(5)]
+    assert_same(jax.jit(program)(X, value, 5), abs(expected))
+    kernels = jax.jit(program).lower(X, value, 5).compile().as_text().split("\n\n")[:-1]
+    (write,) = (kernel for kernel in kernels if " dynamic-update-slice(" in kernel)
+    assert " abs(" not in write
+
+
 def test_any_other_value_is_not():
     assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
