@@ -39,6 +39,18 @@ def features():
         lambda x, i, v: jx.setitem(x, s_[:, jx.window(i, 200)], v, mode="wrap"),
         *(x, start, x[:, :200]),
     )
+    yield from _with_gradient(
+        "tanh after a column write",
+        lambda x, i: jnp.tanh((x * x).at[:, i].set(1.0)),
+        lambda x, i: jnp.tanh(jx.at(x * x)[:, i].set(1.0)),
+        *(x, start),
+    )
+    yield from _with_gradient(
+        "columns of a power-of-two row, times a matrix",
+        lambda x, c, w: x[:, c] @ w,
+        lambda x, c, w: jx.getitem(x, s_[:, c]) @ w,
+        *(data((1024, 1024)), columns, data((400, 8))),
+    )
     for name, function in (
         ("tanh of even columns", lambda get, x: jnp.tanh(get(x, s_[:, ::2]))),
         ("even less odd columns", lambda get, x: get(x, s_[:, ::2]) - get(x, s_[:, 1::2])),

@@ -237,4 +237,5 @@ def test_a_bounded_selection_costs_its_own_length(function):
     x = jax.ShapeDtypeStruct((100_000,), np.float32)
     jaxpr = jax.make_jaxpr(function)(x, 3)
     large = {e.primitive.name for e in equations(jaxpr) if any(v.aval.size > 64 for v in e.outvars)}
-    assert large <= {"dynamic_update_slice", "scatter", "custom_jvp_call", "jit", "jindex_tie"}
+    passing = {"custom_jvp_call", "jit", "jindex_tie", "optimization_barrier"}
+    assert large - passing <= {"dynamic_update_slice", "scatter"}

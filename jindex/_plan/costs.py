@@ -47,7 +47,7 @@ class Costs:
     folded_row: float = 16  # a loop over steps is vectorised only if a row has this many
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
-    whole_size: float = ALWAYS  # a small window is not worth the larger kernel
+    whole_size: float = ALWAYS  # a smaller x is not worth the larger kernel, or a fenced flip
     # That pass can stand in for the copy of an argument too, provided it ties if x is donated and
     # needs no copy. It does where the runs are short, since they are copied element by element, and
     # then it has a wider bound. It also does where one thread cannot keep up with memory.

@@ -79,12 +79,10 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
-        is_flipped = geometry.backwards and new.shape != x.shape
-        return (
-            _put_flipped(b, x, new, geometry, update)
-            if is_flipped
-            else _put(b, x, new, geometry.starts)
-        )
+        is_large = is_at_least(math.prod(x.shape), b.costs.whole_size)
+        if geometry.backwards and new.shape != x.shape and is_large:
+            return _put_flipped(b, x, new, geometry, update)
+        return _put(b, x, new, geometry.starts)
     if interleaves:
         return _put_interleaved(b, x, new, geometry, "set")
     is_computed = not (is_scalar and update == "set")
