@@ -10,6 +10,7 @@ from jindex._normalise.expressions import Affine, Within
 from jindex._parse.entries import DType, Setting, Shape
 from jindex._plan import ops
 from jindex._plan.costs import Costs, is_at_least
+from jindex._plan.geometry import moves
 from jindex._plan.ops import Axes
 
 
@@ -68,7 +69,7 @@ class Builder:
         self, wire: Wire, starts: tuple[Affine, ...], shape: Shape, steps: tuple[int, ...] = ()
     ) -> Wire:
         steps = steps or (1,) * len(shape)
-        if any(start.terms for start in starts):
+        if moves(starts):
             spans = tuple((n - 1) * step + 1 for n, step in zip(shape, steps, strict=True))
             wire = self.emit(ops.DynamicSlice, wire, starts=starts, shape=spans)
             starts = (Affine(),) * len(starts)

@@ -48,12 +48,10 @@ class Costs:
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
     whole_size: float = ALWAYS  # a smaller x is not worth the larger kernel, or a fenced flip
-    # That pass can stand in for the copy of an argument too, provided it ties if x is donated and
-    # needs no copy. It does where the runs are short, since they are copied element by element, and
-    # then it has a wider bound. It also does where one thread cannot keep up with memory.
-    copied_run: float = 64
+    # A sum into an argument has a wider bound, since that pass stands in for its copy too. If x is
+    # donated it ties, provided the runs are so short that a sum in place is not vectorised.
     narrow_pass: float = 4
-    uncached_bytes: float = 6 << 20
+    narrow_run: float = 64
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.
     stencil_size: float = ALWAYS
@@ -128,8 +126,8 @@ class Costs:
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
     inverse_read: float = NEVER
-    # Bound. The gradient of a merged or looped read is a whole array, where XLA would add a plain
-    # scatter into the gradient so far.
+    # Bound. The gradient of a looped read is a whole array, where XLA would add a plain scatter
+    # into the gradient so far.
     whole_gradient: float = 16
     longest_row: float = 1 << 15  # a looped one builds each row apart, which must stay in the cache
     # Overlapping windows up to this long are a few shifted slices. Their gradient is then one
@@ -199,13 +197,12 @@ class Costs:
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
         return replace(self, unrolled=1, unrolled_row=1, nests_traced=False)
 
-    def selects_block(self, size: Dim, selected: Dim, run: Dim, dtype: DType) -> bool:
-        if not is_at_least(size, self.threaded_size):
-            return False
-        if self.is_dense(self.copied_run, run, 1):
-            return self.is_dense(self.narrow_pass, size, selected)
-        is_uncached = is_at_least(size * dtype.itemsize, self.uncached_bytes)
-        return is_uncached and self.is_dense(self.whole_pass, size, selected)
+    def selects_sum(self, size: Dim, selected: Dim, run: Dim) -> bool:
+        return (
+            is_at_least(size, self.threaded_size)
+            and self.is_dense(self.narrow_run, run, 1)
+            and self.is_dense(self.narrow_pass, size, selected)
+        )
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)

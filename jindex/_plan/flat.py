@@ -39,15 +39,14 @@ def listed(b: Builder, address: Address) -> Address:
     )
 
 
-def lists_rows(b: Builder, geometry: Geometry) -> bool:
-    """Whether to take the rows in front of the index as points, so that points lead the data."""
-    by_row = geometry.with_rows_as_points().address()
-    return (
-        not b.setting.is_mapped
-        and is_at_least(by_row.run, b.costs.indexed_run)
-        and listed(b, by_row).listed
-        and not geometry.address().has_points_first
-    )
+def with_listed_rows(b: Builder, geometry: Geometry) -> Geometry | None:
+    """The rows in front of the index as points, if it pays that points then lead the data."""
+    if b.setting.is_mapped or geometry.address().has_points_first:
+        return None
+    by_row = geometry.with_rows_as_points()
+    address = by_row.address()
+    pays = is_at_least(address.run, b.costs.indexed_run) and listed(b, address).listed
+    return by_row if pays else None
 
 
 def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | None:

@@ -21,22 +21,26 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     table = inverse.inverse_of(b, x, geometry)
     if table and inverse.pays_for_read(b, geometry, table):
         return inverse.read(b, x, table)
-    if b.requires_grad and flat.lists_rows(b, geometry):
-        b.is_for_tangents, geometry = True, geometry.with_rows_as_points()
-    elif _reads_by_row(b, x, geometry):
+    # The transpose of a gather is a sum, which may have to be kept in a wider type than x's.
+    wide = accumulator(x.dtype)
+    sums_widely = b.requires_grad and not selection.unique and wide != x.dtype
+    if sums_widely and table and inverse.pays_for_wide_read(b, table):
+        return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
+    by_row = flat.with_listed_rows(b, geometry) if b.requires_grad else None
+    if by_row or _is_aliased(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
-        geometry = geometry if b.requires_grad else geometry.with_rows_as_points()
+        geometry = (by_row or geometry) if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
     size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
     if b.costs.regathers(size, gathered):
         x = b.emit(ops.Materialise, x, fence=b.costs.fence)
-    if b.requires_grad and not selection.unique and accumulator(x.dtype) != x.dtype:
+    if sums_widely:
         return _gather_for_wide_sums(b, x, geometry, points)
     return gather(b, x, geometry, points)
 
 
-def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    """Whether the windows in front of the index are better taken as points."""
+def _is_aliased(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether the rows in front of the index would evict each other, if read as columns."""
     last = geometry.last_indexed
     rows = {s: axis for s, axis in enumerate(geometry.lines[:last]) if axis is not None}
     if not rows or max(rows.values()) > min(geometry.moving):
@@ -46,11 +50,7 @@ def _reads_by_row(b: Builder, x: Wire, geometry: Geometry) -> bool:
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
-    """The transpose of a gather is a sum. This one's is kept in a wider type than x's."""
     b.is_for_tangents, wide = True, accumulator(x.dtype)
-    table = inverse.inverse_of(b, x, geometry)
-    if table and inverse.pays_for_wide_read(b, table):
-        return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
     may_overlap = any(track.start.axes and track.axis is not None for track in geometry.tracks)
     are_whole = all(c.value.axes <= set(points) for c in geometry.selection.conditions)
     gathered = math.prod(geometry.address(points).shape)
@@ -92,9 +92,11 @@ def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> 
 
 def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address, int]:
     """x and the address as the gradient's scatter is to see them, and the axes it loops over."""
-    if not b.costs.is_dense(b.costs.whole_gradient, math.prod(x.shape), math.prod(address.shape)):
-        return x, flat.listed(b, address), 0
     shape, merged, _ = flat.merged(b, x, address)
-    looped = flat.looped_axes(b, x._replace(shape=shape), merged)
-    # Without a fence, XLA sends the scatters of several merged reads into one array.
-    return b.reshape(b.gradient_apart(x) if looped else x, shape), merged, looped
+    size, looped = math.prod(x.shape), flat.looped_axes(b, x._replace(shape=shape), merged)
+    if looped and b.costs.is_dense(b.costs.whole_gradient, size, math.prod(address.shape)):
+        return b.reshape(b.gradient_apart(x), shape), merged, looped
+    # Merged, the gradient is an array of its own, which may be as large as the index.
+    if b.costs.is_dense(1, size, math.prod(address.points_shape)):
+        return b.reshape(x, shape), merged, 0
+    return x, flat.listed(b, address), 0

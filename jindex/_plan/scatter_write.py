@@ -37,8 +37,10 @@ def write_points(
     if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
         return inverse.write(b, x, table, update, value, once)
 
-    lines = survey(selection, is_line)
-    duplicates = None if selection.unique else lines.duplicates(lines.points, b.costs)
+    duplicates = None
+    if not selection.unique:
+        lines = survey(selection, is_line)
+        duplicates = lines.duplicates(lines.points, b.costs)
     writer = _Writer(b, x, geometry, duplicates)
     if value is None:
         return writer.combine(update, once, None)
@@ -84,10 +86,8 @@ class _Writer:
     def scatter(self, update: str, data: Wire, into: Wire | None = None) -> Wire:
         b, selection, duplicates = self.b, self.geometry.selection, self.duplicates
         x, is_set = into or self.x, update == "set"
-        if self.nested and (is_set or update in SUMS):
-            if not b.requires_grad:
-                return nests.write_nested(b, x, self.nested, update, data)
-            b.is_for_tangents = True
+        if self.nested and (is_set or update in SUMS) and not b.requires_grad:
+            return nests.write_nested(b, x, self.nested, update, data)
         in_order = is_set and self._may_rely_on_order()
         shape, address, rows = self._flat(update, x, data)
         fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
@@ -148,12 +148,16 @@ class _Writer:
         # The tangent of any other update needs whole arrays, in each step.
         if update in ("set", *SUMS) or not b.requires_grad:
             looped = looped or flat.by_rows(b, x, address, is_settled)
-        by_row = self.geometry.with_rows_as_points().address()
         if b.requires_grad and update in SUMS and (looped or self.nested):
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
             b.is_for_tangents = True
-            return flat.Flat(x.shape, by_row)
-        return looped or flat.merged(b, x, by_row if flat.lists_rows(b, self.geometry) else address)
+            return flat.Flat(x.shape, self.geometry.with_rows_as_points().address())
+        b.is_for_tangents |= b.requires_grad and update == "set" and self.nested is not None
+        if looped:
+            return looped
+        return flat.merged(
+            b, x, (flat.with_listed_rows(b, self.geometry) or self.geometry).address()
+        )
 
     def combine(self, update: str, once: bool, given: Wire | None) -> Wire:
         """Read the old elements, update them, and write them back."""

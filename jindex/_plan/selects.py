@@ -1,6 +1,7 @@
 """Which writes to a view are a select between old and new elements, and not a copy."""
 
 import math
+from typing import NamedTuple
 
 from jindex._parse.entries import Stencil
 from jindex._plan.builder import Builder, Wire
@@ -9,31 +10,46 @@ from jindex._plan.geometry import Geometry, moves
 from jindex._plan.ops import SUMS
 
 
-def pays(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+class Pass(NamedTuple):
+    """How a write is made a select."""
+
+    is_whole: bool  # over all of x, and not only the window
+    is_fenced: bool = True
+    is_for_tangents: bool = False
+
+
+def choose(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Pass | None:
+    is_most = _covers_most(b, x, geometry)
     if geometry.is_strided:
-        return is_dense(b, x, geometry, update, value) or _masks_tangent(b, x, geometry, update)
-    if update in ("set", *SUMS) and replaces_copy(b, x, geometry):
-        return True
-    # A plain copy into a window is as fast as memory. One that reads x first is not, nor is the
-    # flip of a given value that is large enough to share among threads.
+        if _is_dense(b, x, geometry, update, value):
+            return Pass(is_most)
+        return Pass(True, is_for_tangents=True) if _masks_tangent(b, x, geometry, update) else None
+    if update in SUMS and _replaces_copy(b, x, geometry):
+        # A write to an argument begins any chain, so there is nothing for what follows to redo.
+        return Pass(True, is_fenced=False)
+    is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
+    is_part = is_most and geometry.lengths != x.shape
+    return Pass(True) if is_large and is_part and _computes(b, geometry, update) else None
+
+
+def _computes(b: Builder, geometry: Geometry, update: str) -> bool:
+    """A plain copy into a window is as fast as memory. One that reads x first is not, nor is the
+    flip of a given value that is large enough to share among threads."""
     if geometry.backwards:
         is_large = is_at_least(b.setting.lanes * geometry.selection.size, b.costs.threaded_size)
         is_shared = update == "set" and is_large and b.setting.stencil is Stencil.NONE
-        computes = (update in SUMS or is_shared) and not b.requires_grad
-    else:
-        is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
-        computes = update in SUMS or (is_stencil and not b.requires_grad)
-    is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
-    return computes and is_large and geometry.lengths != x.shape and covers_most(b, x, geometry)
+        return (update in SUMS or is_shared) and not b.requires_grad
+    is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
+    return update in SUMS or (is_stencil and not b.requires_grad)
 
 
-def is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
     costs, last = b.costs, geometry.last_stepped
     run = math.prod(geometry.lengths[last + 1 :])
     passed = math.prod(geometry.steps) * run
     folds, rows = can_fold(b, x, geometry), b.setting.lanes * math.prod(geometry.lengths[:last])
     is_grid = any(track.step > 1 or track.backwards for track in geometry.tracks[:last])
-    is_part = not covers_most(b, x, geometry)
+    is_part = not _covers_most(b, x, geometry)
     is_large = is_at_least(math.prod(x.shape), costs.arranged_gradient_size)
     if is_part and is_large and b.requires_grad:
         return False  # the transpose of cutting the window out is a pass over all of x
@@ -58,21 +74,20 @@ def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool
     """Whether a select suits the gradient, though it is too slow for the values."""
     is_dense = b.costs.is_dense(b.costs.masked_step, math.prod(x.shape), geometry.selection.size)
     gains = update in SUMS or (update == "set" and geometry.steps[-1] > 1)
-    is_whole = is_dense and covers_most(b, x, geometry)
+    is_whole = is_dense and _covers_most(b, x, geometry)
     return b.requires_grad and gains and is_whole and not can_fold(b, x, geometry)
 
 
-def replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    """Whether one select beats copying an argument and then a value into it."""
+def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether one select beats copying an argument and then adding to it."""
     setting, lengths = b.setting, geometry.lengths
     cuts = [source for source, n in enumerate(lengths) if n != x.shape[source]]
-    is_block = bool(cuts) and not (geometry.is_strided or moves(geometry.starts))
+    is_block = bool(cuts) and not moves(geometry.starts)
     is_plain = setting.stencil <= Stencil.SINGLE and not b.requires_grad
-    return (is_block and is_plain and setting.is_argument) and b.costs.selects_block(
+    return (is_block and is_plain and setting.is_argument) and b.costs.selects_sum(
         setting.lanes * math.prod(x.shape),
         setting.lanes * math.prod(lengths),
         math.prod(lengths[cuts[-1] :]),
-        x.dtype,
     )
 
 
@@ -83,14 +98,14 @@ def is_folded(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
         1 < step <= b.costs.folded_select
         and x.shape[-1] % step == 0
         and is_at_least(geometry.lengths[-1], b.costs.folded_row)
-        and covers_most(b, x, geometry)
+        and _covers_most(b, x, geometry)
         and not (is_scalar(value) or (update == "set" and b.requires_grad))
     )
 
 
-def covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
+def _covers_most(b: Builder, x: Wire, geometry: Geometry) -> bool:
     is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
-    return (is_most and not moves(geometry.starts)) or replaces_copy(b, x, geometry)
+    return is_most and not moves(geometry.starts)
 
 
 def can_fold(b: Builder, x: Wire, geometry: Geometry) -> bool:

@@ -17,16 +17,17 @@ def can_write_view(
 ) -> bool:
     if geometry.points:
         return False
+    select = selects.choose(b, x, geometry, update, value)
     if not geometry.is_strided:
         # vmap turns a view copy into a scatter, and that one copies or masks the value.
         is_mapped = b.setting.is_mapped and geometry.lengths != x.shape
-        is_copy = not (geometry.selection.conditions or selects.pays(b, x, geometry, update, value))
+        is_copy = not (geometry.selection.conditions or select)
         return not (is_mapped and is_copy)
     # Once transposed or batched, reshaping x or cutting a window out of it would copy all of it.
     is_transformed = b.requires_grad or b.setting.is_mapped
     if is_transformed and _loop_fence(b, x, geometry.starts, geometry.spans):
         return False
-    if selects.pays(b, x, geometry, update, value):
+    if select:
         return True
     last = geometry.last_stepped
     run = math.prod(geometry.lengths[last + 1 :])
@@ -47,20 +48,19 @@ def _loop_fence(b: Builder, x: Wire, starts: tuple[Affine, ...], window: Shape) 
 
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
     where, is_scalar = _conditions(geometry), selects.is_scalar(value)
-    interleaves = selects.pays(b, x, geometry, update, value)
-    if interleaves and geometry.is_strided and not selects.is_dense(b, x, geometry, update, value):
-        b.is_for_tangents = True
+    select = selects.choose(b, x, geometry, update, value)
+    b.is_for_tangents |= bool(select and select.is_for_tangents)
     inputs = []
     if value is not None:
         value = b.flip(value, geometry.backwards)
-        if _is_computed_apart(b, x, geometry, value, interleaves):
+        if _is_computed_apart(b, x, geometry, value, bool(select)):
             value = b.emit(ops.Materialise, value, fence=b.costs.fence)
         is_direct = update in ("set", *SUMS) and value.dtype == x.dtype and not where
-        if is_direct and interleaves and is_scalar and not b.requires_grad:
-            return _put_interleaved(b, x, b.reshape(value, ()), geometry, update)
+        if is_direct and select and is_scalar and not b.requires_grad:
+            return _put_interleaved(b, x, b.reshape(value, ()), geometry, update, select)
         value = b.arrange(value, geometry.lines, geometry.lengths)
-        if is_direct and interleaves:
-            return _put_interleaved(b, x, value, geometry, update)
+        if is_direct and select:
+            return _put_interleaved(b, x, value, geometry, update, select)
         # Reading the window and putting it back is slow once it is transposed, which would copy x,
         # and with a flip that no barrier can fence.
         flip_fence = b.costs.fence if geometry.backwards and not geometry.is_strided else None
@@ -83,8 +83,8 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         if geometry.backwards and new.shape != x.shape and is_large:
             return _put_flipped(b, x, new, geometry, update)
         return _put(b, x, new, geometry.starts)
-    if interleaves:
-        return _put_interleaved(b, x, new, geometry, "set")
+    if select:
+        return _put_interleaved(b, x, new, geometry, "set", select)
     is_computed = not (is_scalar and update == "set")
     if is_computed and geometry.steps[-1] > 1:
         new = b.barrier(new)  # a strided loop is not vectorised
@@ -114,9 +114,11 @@ def _conditions(geometry: Geometry) -> tuple[Within, ...]:
     return tuple(condition.substitute(turned) for condition in geometry.selection.conditions)
 
 
-def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) -> Wire:
+def _put_interleaved(
+    b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str, select: selects.Pass
+) -> Wire:
     starts, firsts, window = geometry.starts, (0,) * len(x.shape), x
-    if selects.covers_most(b, x, geometry) and x.shape != geometry.spans:
+    if select.is_whole and x.shape != geometry.spans:
         firsts = tuple(start.constant for start in starts)
     else:
         window = b.slice(x, starts, geometry.spans)
@@ -126,8 +128,6 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         firsts = (*firsts[:-1], *divmod(firsts[-1], steps[-1]))
         lengths, steps = (*lengths, 1), (*steps[:-1], 1, 1)
         new = b.barrier(b.reshape(new, lengths))
-    # A write to an argument begins any chain, so there is nothing for what follows to redo.
-    is_fenced = new.shape and not selects.replaces_copy(b, x, geometry)
     merged = b.emit(
         ops.Interleave,
         window,
@@ -136,7 +136,7 @@ def _put_interleaved(b: Builder, x: Wire, new: Wire, geometry: Geometry, update:
         starts=firsts,
         lengths=lengths,
         steps=steps,
-        fence=b.costs.fence if is_fenced else None,
+        fence=b.costs.fence if new.shape and select.is_fenced else None,
         has_tangent=b.requires_grad,
     )
     return _put(b, x, b.restored(merged, shape), starts)

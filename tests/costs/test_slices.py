@@ -107,34 +107,31 @@ def test_a_short_step_is_selected_as_an_axis(index, op):
     assert select.shape == ((640, 512, 2) if CPU.folded_select else x.shape)
 
 
-@pytest.mark.parametrize("op", ["set", "add"])
-@pytest.mark.parametrize(
-    ("shape", "index"),
-    [
-        ((120_000, 4), s_[:, :3]),
-        ((120_000, 4), s_[:, 1]),
-        ((120_000, 4), s_[2:-2, 2:0:-1]),
-        ((1300, 1300), s_[9:, 1:-1]),
-    ],
-)
-def test_a_block_goes_into_an_argument_by_one_select(shape, index, op):
+@pytest.mark.parametrize("index", [s_[:, :3], s_[:, 1], s_[2:-2, 2:0:-1]])
+def test_short_runs_are_added_to_an_argument_by_one_select(index):
     def write(x, value):
-        return getattr(jx.at(x)[index], op)(value)
+        return jx.at(x)[index].add(value)
 
-    x = numbered(shape)
+    x = numbered((120_000, 4))
     value, expected = 1 + x[index][::-1], x.copy()
-    expected[index] = value + (op == "add") * x[index]
+    expected[index] += value
     assert_same(jax.jit(write)(x, value), expected)
     donating = jax.jit(write, donate_argnums=0).lower(x, value).compile()
     assert donating.memory_analysis().temp_size_in_bytes < value.nbytes / 4
     assert "dynamic_update_slice" not in primitives(write, x, value)
 
 
+@pytest.mark.parametrize(("shape", "index"), [((120_000, 4), s_[:, :3]), ((3_000_000,), s_[9:-9])])
+def test_a_block_is_copied_into_an_argument_which_may_be_donated(shape, index):
+    x = numbered(shape)
+    assert "select_n" not in primitives(lambda x, value: jx.setitem(x, index, value), x, x[index])
+
+
 @pytest.mark.parametrize("index", [s_[:], s_[::-1], s_[1:3], 2])
 def test_short_lanes_are_written_like_short_runs(index):
     x, expected = numbered((120_000, 4)), numbered((120_000, 4))
-    expected[:, index] = 9
-    assert_same(jax.jit(jax.vmap(lambda x: jx.setitem(x, index, 9)))(x), expected)
+    expected[:, index] += 9
+    assert_same(jax.jit(jax.vmap(lambda x: jx.at(x)[index].add(9)))(x), expected)
 
 
 @pytest.mark.parametrize("mode", ["drop", "clip", "wrap"])
@@ -142,14 +139,14 @@ def test_short_lanes_are_written_like_short_runs(index):
 def test_a_column_outside_an_argument_follows_the_mode(column, mode):
     x, expected = numbered((120_000, 4)), numbered((120_000, 4))
     if mode != "drop":
-        expected[:, np.take(np.arange(4), column, mode=mode)] = x[:, 1]
-    write = jax.jit(lambda x, value: jx.setitem(x, s_[:, column], value, mode=mode))
+        expected[:, np.take(np.arange(4), column, mode=mode)] += x[:, 1]
+    write = jax.jit(lambda x, value: jx.at(x)[:, column].add(value, mode=mode))
     assert_same(write(x, x[:, 1]), expected)
 
 
-def test_short_runs_are_copied_into_a_buffer_that_the_program_owns():
+def test_short_runs_are_added_in_place_to_a_buffer_that_the_program_owns():
     def write(x):
-        return jx.setitem(x, s_[:, 1], 1)
+        return jx.at(x)[:, 1].add(1)
 
     x = jax.ShapeDtypeStruct((120_000, 4), np.float32)
     assert "dynamic_update_slice" in primitives(lambda x: write(2 * x), x)
