@@ -29,7 +29,14 @@ _FENCED = replace(
     handover=NEVER,
     whole_pass=ALWAYS,
 )
-_MERGED = replace(_SPARSE, handover=NEVER, merged_points=0, listed_size=0, whole_gradient=ALWAYS)
+_MERGED = replace(
+    _SPARSE,
+    handover=NEVER,
+    merged_points=0,
+    listed_size=0,
+    whole_gradient=ALWAYS,
+    merged_gradient=ALWAYS,
+)
 
 STRATEGIES = {
     "cpu": LOOPING,
@@ -79,7 +86,17 @@ STRATEGIES = {
         unrolled=2,
         unrolled_row=2,
     ),
-    "walked": replace(_MERGED, walked=ALWAYS, walked_gradient=ALWAYS, vectorised_step=2),
+    "walked": replace(
+        _MERGED,
+        walked=ALWAYS,
+        walked_gradient=ALWAYS,
+        vectorised_step=2,
+        looped_size=0,
+        looped_step=ALWAYS,
+        shared_set_run=0,
+        shared_sum_run=0,
+        copied_row_bytes=0,
+    ),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),
     "by_sort": replace(PLAIN, sort_cost=0),
     "barrier": replace(_FENCED, fence="barrier"),

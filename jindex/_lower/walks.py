@@ -28,6 +28,8 @@ def walk(
             sum((counters[frame.axes.index(a)] * k for a, k in start.strides.items()), rest)
             for start, rest in zip(op.at.starts, looked_up, strict=True)
         ]
+        if op.update == "set" and valid is None:
+            return overwrite_window(op.fence, x, starts, lax.reshape(value[0], sizes))
         # As a read and a write, a sum makes the step too large for older XLA to compile whole.
         if op.update in SUMS and valid is None and value[0].dtype == x.dtype != np.bool_:
             return add_to_window(op.update, x, starts, lax.reshape(value[0], sizes))

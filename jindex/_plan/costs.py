@@ -98,6 +98,12 @@ class Costs:
     aliased_step: float = 4
     aliased_pitch_bytes: int = 256
     cache_bytes: int = 256 * 1024
+    # A scatter needs a row of the value for each point, so it stores a broadcast. A nest of loops
+    # does not. The shortest run that makes up for its steps, in a `set` and in a sum:
+    shared_set_run: float = ALWAYS
+    shared_sum_run: float = ALWAYS
+    # It also sets a row by a block copy, which beats a scatter's loop from this length.
+    copied_row_bytes: float = ALWAYS
     # A loop over points converts each as it goes, and needs no wide copy of all. Its least step:
     converted_step: float = ALWAYS
 
@@ -129,6 +135,8 @@ class Costs:
     # Bound. The gradient of a looped read is a whole array, where XLA would add a plain scatter
     # into the gradient so far.
     whole_gradient: float = 16
+    # A merged one gains less, so it may be only as large as the index that it saves, and one more.
+    merged_gradient: float = 3
     longest_row: float = 1 << 15  # a looped one builds each row apart, which must stay in the cache
     # Overlapping windows up to this long are a few shifted slices. Their gradient is then one
     # pass, where a scatter pays for each window.
@@ -345,6 +353,9 @@ LOOPING = replace(
     aliased_size=1 << 11,
     looped_step=16 if _IS_NEW_XLA else 128,
     aliased_step=4 if _IS_NEW_XLA else 32,
+    shared_set_run=16 if _IS_NEW_XLA else ALWAYS,
+    shared_sum_run=48 if _IS_NEW_XLA else ALWAYS,
+    copied_row_bytes=2048 if _IS_NEW_XLA else ALWAYS,
     converted_step=128 if _IS_NEW_XLA else ALWAYS,
 )
 

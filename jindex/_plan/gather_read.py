@@ -96,7 +96,6 @@ def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops
     size, looped = math.prod(x.shape), flat.looped_axes(b, x._replace(shape=shape), merged)
     if looped and b.costs.is_dense(b.costs.whole_gradient, size, math.prod(address.shape)):
         return b.reshape(b.gradient_apart(x), shape), merged, looped
-    # Merged, the gradient is an array of its own, which may be as large as the index.
-    if b.costs.is_dense(1, size, math.prod(address.points_shape)):
+    if b.costs.is_dense(b.costs.merged_gradient, size, math.prod(address.points_shape)):
         return b.reshape(x, shape), merged, 0
     return x, flat.listed(b, address), 0

@@ -86,8 +86,10 @@ class _Writer:
     def scatter(self, update: str, data: Wire, into: Wire | None = None) -> Wire:
         b, selection, duplicates = self.b, self.geometry.selection, self.duplicates
         x, is_set = into or self.x, update == "set"
-        if self.nested and (is_set or update in SUMS) and not b.requires_grad:
-            return nests.write_nested(b, x, self.nested, update, data)
+        if nested := self._nest_for(update, x, data):
+            if not b.requires_grad:
+                return nests.write_nested(b, x, nested, update, data)
+            b.is_for_tangents = True
         in_order = is_set and self._may_rely_on_order()
         shape, address, rows = self._flat(update, x, data)
         fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
@@ -116,6 +118,12 @@ class _Writer:
             recomputes=b.requires_grad and (b.is_for_tangents or has_rows_as_points) and not rows,
         )
         return b.restored(written, x.shape)
+
+    def _nest_for(self, update: str, x: Wire, data: Wire) -> ops.Address | None:
+        if update not in ("set", *SUMS):
+            return None
+        walks = nests.walks_rows(self.b, x, self.geometry, update, data)
+        return self.nested or (self.address if walks else None)
 
     def _may_rely_on_order(self) -> bool:
         """Whether the last of a `set`'s duplicates is left to win by itself."""
@@ -152,7 +160,6 @@ class _Writer:
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
             b.is_for_tangents = True
             return flat.Flat(x.shape, self.geometry.with_rows_as_points().address())
-        b.is_for_tangents |= b.requires_grad and update == "set" and self.nested is not None
         if looped:
             return looped
         return flat.merged(

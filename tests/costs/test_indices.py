@@ -128,6 +128,42 @@ def test_rows_of_each_batch_are_written_with_no_transpose_of_the_value(op):
     assert temporary_bytes(write, x, value, COLUMNS) < value.nbytes / 10
 
 
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA runs such a loop kernel by kernel")
+@pytest.mark.parametrize("op", ["set", "add", "subtract"])
+@pytest.mark.parametrize("value", [np.float32(3), numbered((64,))])
+@pytest.mark.parametrize("index", [s_[:, COLUMNS], s_[5, np.tile(COLUMNS, (9, 1))]])
+def test_a_value_that_all_rows_share_is_not_broadcast(op, value, index):
+    def write(x, value, rows):
+        return getattr(jx.at(x)[index[0], rows], op)(value)
+
+    x, expected = numbered((12, 1024, 64)), numbered((12, 1024, 64))
+    spread = np.broadcast_to(value, x[index].shape).copy()
+    (operator.setitem if op == "set" else getattr(np, op).at)(expected, index, spread)
+    assert_same(jax.jit(write)(x, value, index[1]), expected)
+    assert temporary_bytes(write, x, value, index[1]) < spread.nbytes / 10
+
+
+def test_long_rows_are_set_in_order_and_in_place():
+    def swap(x, rows):
+        return jx.setitem(x, rows, jx.getitem(x, rows[::-1]))
+
+    rows, expected = np.array([3, -1, 7, 3, 79, 0]), X.copy()
+    expected[rows] = X[rows[::-1]]
+    assert_same(jax.jit(swap)(X, rows), expected)
+    donating = jax.jit(swap, donate_argnums=0).lower(X, rows).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < X.nbytes / 10
+
+
+def test_a_sparse_reads_gradient_is_added_to_the_gradient_so_far():
+    def gradient(x, *index):
+        return jax.grad(lambda x: (jx.getitem(x, index) ** 2).sum() + (x * x).sum())(x)
+
+    index, expected = tuple(RNG.integers(0, n, X.size // 10) for n in X.shape), 2 * X
+    np.add.at(expected, index, 2 * X[index])
+    assert_same(jax.jit(gradient)(X, *index), expected)
+    assert temporary_bytes(gradient, X, *index) < X.nbytes / 2
+
+
 def test_the_gradient_of_rows_of_each_batch_is_not_transposed():
     def pulled_back(cotangent, rows):
         return jax.vjp(lambda x: jx.getitem(x, s_[:, rows]), expected)[1](cotangent)[0]
