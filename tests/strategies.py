@@ -73,7 +73,9 @@ STRATEGIES = {
         arranged_gradient_size=0,
     ),
     "threaded": replace(_SPARSE, short_run=0, threaded_size=0),
-    "looped": replace(_MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_step=0),
+    "looped": replace(
+        _MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_block=0, compact_run=3
+    ),
     "nested": replace(
         _MERGED,
         fold_steps=False,

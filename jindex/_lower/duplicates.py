@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_steps, put, take
+from jindex._lower.rows import in_blocks, put, take
 from jindex._parse.entries import DType
 from jindex._plan.ops import Axes, Duplicates, Fold
 
@@ -93,19 +93,20 @@ class Points:
         result = function(*(lax.reshape(array, rows) for array in moved))
         return jnp.moveaxis(lax.reshape(result, moved[0].shape), leading, dimensions)
 
-    def sums(self, rows: jax.Array, dtype: DType) -> jax.Array:
+    def sums(self, rows: jax.Array, dtype: DType, block: int = 0) -> jax.Array:
         """Each group's sum, at the last of its points."""
-        return _add_rows(lax.full_like(rows, 0, dtype), self._or_else(self.last(), -1), rows)
+        slots = self._or_else(self.last(), -1)
+        return in_blocks(_add_rows, lax.full_like(rows, 0, dtype), slots, rows, block)
 
-    def sums_in_steps(self, rows: jax.Array, dtype: DType) -> jax.Array:
-        """The same, with no wide copy of the rows, and a sum only for each group of several."""
+    def compact_sums(self, rows: jax.Array, dtype: DType, block: int) -> jax.Array:
+        """The same, with a wide sum only for each group of several."""
         last, nowhere = self.last(), lax.full_like(self.order, -1)
         joins = self._or_else(lax.select(last == self.order, nowhere, last), -1)
         is_joined = put(lax.full_like(joins, 0), joins, lax.full_like(joins, 1))
         own = lax.cumsum(is_joined) * is_joined  # the sum at 0 stays empty
         slots = lax.select(joins >= 0, take(own, joins), nowhere)
         zeros = lax.full_like(rows, 0, dtype, (self.count // 2 + 1, *rows.shape[1:]))
-        sums = in_steps(_add_rows, zeros, lax.expand_dims(slots, [1]), lax.expand_dims(rows, [1]))
+        sums = in_blocks(_add_rows, zeros, slots, rows, block)
         return lax.add(lax.convert_element_type(rows, dtype), take(sums, own))
 
     def repeats(self) -> jax.Array:

@@ -14,7 +14,7 @@ from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
 from jindex._lower.fences import Write
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_steps
+from jindex._lower.rows import in_blocks, in_steps
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._plan.costs import Fence
 from jindex._plan.ops import Gather, Rows, Scatter
@@ -58,6 +58,11 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
 def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     indexer = Indexer(positions, op.at, x.shape)
     indices, route = _indices(op, positions, indexer), functools.partial(_at_once, op, indexer)
+    if op.block:
+        rows = lax.reshape(value, indexer.data_shape)
+        return in_blocks(
+            functools.partial(_put, op, indexer, op.update), x, indices, rows, op.block
+        )
     if op.rows:
         indices = indices, _offsets(op.rows, positions, indices.shape[-1])
         route = functools.partial(_row_by_row, op, indexer, positions.costs.fence)
@@ -72,6 +77,10 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
 def _at_once(
     op: Scatter, indexer: Indexer, update: str, x: Any, indices: Any, value: Any
 ) -> jax.Array:
+    return _put(op, indexer, update, x, indices, lax.reshape(value, indexer.data_shape))
+
+
+def _put(op: Scatter, indexer: Indexer, update: str, x: Any, indices: Any, value: Any) -> jax.Array:
     if x.dtype == np.bool_:  # XLA has no arithmetic on booleans
         update = {"add": "max", "multiply": "min"}.get(update, update)
     if value.dtype != x.dtype:
@@ -79,11 +88,11 @@ def _at_once(
     return _SCATTERS[update](
         x,
         indices,
-        lax.reshape(value, indexer.data_shape),
+        value,
         indexer.scatter_numbers(),
         unique_indices=op.unique,
-        indices_are_sorted=op.sorted,
-        mode="drop" if op.where or op.last else "promise_in_bounds",
+        indices_are_sorted=op.sorted and not op.block,
+        mode="drop" if op.where or op.last or op.block else "promise_in_bounds",
     )
 
 

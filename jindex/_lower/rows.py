@@ -25,6 +25,27 @@ def in_steps(write: Callable[..., jax.Array], table: jax.Array, *rows: Any) -> j
     return lax.scan(lambda table, row: (write(table, *row), None), table, rows)[0]
 
 
+def in_blocks(
+    add: Callable[..., jax.Array], table: jax.Array, slots: Any, rows: Any, size: int
+) -> jax.Array:
+    """`add(table, slots, rows)` for `size` rows at a time, or all for 0. Slot -1 is skipped."""
+    if not size:
+        return add(table, slots, rows)
+
+    def step(table: jax.Array, first: Any) -> jax.Array:
+        start = lax.min(first, lax.full_like(first, len(rows) - size))
+        some, block = (
+            lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
+            for array in (slots, rows)
+        )
+        if len(rows) % size:  # the last block overlaps the one before
+            is_new = lax.broadcasted_iota(start.dtype, some.shape, 0) >= first - start
+            some = lax.select(is_new, some, lax.full_like(some, -1))
+        return add(table, some, block)
+
+    return in_steps(step, table, size * lax.iota(slots.dtype, -(-len(rows) // size)))
+
+
 def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:
     """`table` at 1-D `slots` along `axis`. Slots that are out of range give arbitrary values."""
     others = tuple(a for a in range(table.ndim) if a != axis)

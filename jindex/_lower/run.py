@@ -210,8 +210,8 @@ def _fold(op: ops.Fold, context: Context, old: Any, repeats: Any, *value: Any) -
 @_rule
 def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
     points = Points(context, op.duplicates)
-    sums = functools.partial(points.sums_in_steps if op.looped else points.sums, dtype=op.dtype)
-    return points.by_point(sums, op.axes, value)
+    sums = points.compact_sums if op.compact else points.sums
+    return points.by_point(functools.partial(sums, dtype=op.dtype, block=op.block), op.axes, value)
 
 
 @_rule

@@ -9,7 +9,7 @@ import numpy as np
 from jindex._normalise.expressions import Affine, Within
 from jindex._parse.entries import DType, Setting, Shape
 from jindex._plan import ops
-from jindex._plan.costs import Costs, is_at_least
+from jindex._plan.costs import Costs
 from jindex._plan.geometry import moves
 from jindex._plan.ops import Axes
 
@@ -104,10 +104,18 @@ class Builder:
 
     def summed(self, data: Wire, duplicates: ops.Duplicates) -> Wire:
         """Each group of duplicates' sum, at the last of them, in the accumulator's type."""
-        wide, run = accumulator(data.dtype), math.prod(data.shape) // math.prod(duplicates.shape)
-        looped = wide != data.dtype and is_at_least(run, self.costs.converted_step)
-        arguments = {"duplicates": duplicates, "axes": data.axes, "dtype": wide, "looped": looped}
-        return self.emit(ops.SumDuplicates, data, like=data, **arguments)
+        wide, points = accumulator(data.dtype), math.prod(duplicates.shape)
+        run = math.prod(data.shape) // points
+        block = 0 if wide == data.dtype else self.costs.block_for(points, run)
+        return self.emit(
+            ops.SumDuplicates,
+            data,
+            duplicates=duplicates,
+            axes=data.axes,
+            dtype=wide,
+            block=block,
+            compact=bool(block) and run >= self.costs.compact_run,
+        )
 
     def arrange(self, wire: Wire, axes: Axes, shape: Shape) -> Wire:
         """Transpose, reshape and broadcast the wire to lie along `axes`, in `shape`."""

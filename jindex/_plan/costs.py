@@ -104,8 +104,10 @@ class Costs:
     shared_sum_run: float = ALWAYS
     # It also sets a row by a block copy, which beats a scatter's loop from this length.
     copied_row_bytes: float = ALWAYS
-    # A loop over points converts each as it goes, and needs no wide copy of all. Its least step:
-    converted_step: float = ALWAYS
+    # A loop over blocks of points converts each as it goes, and needs no wide copy of all. The
+    # elements in a block, which stays in the first cache:
+    converted_block: float = ALWAYS
+    compact_run: float = 64  # from this length it pays to find the rows that need no sum
 
     # --- Reads
 
@@ -194,7 +196,7 @@ class Costs:
         is_native = dtype.itemsize >= (2 if _IS_NEW_XLA else 4) or dtype.kind in "biu"
         if is_native or self.looped_size == ALWAYS:
             return self
-        return replace(ONE_CPU, converted_step=self.converted_step)
+        return replace(ONE_CPU, converted_block=self.converted_block)
 
     def for_set(self, elements: Dim) -> "Costs":
         if not _is_static(elements) or elements >= self.handover:
@@ -211,6 +213,12 @@ class Costs:
             and self.is_dense(self.narrow_run, run, 1)
             and self.is_dense(self.narrow_pass, size, selected)
         )
+
+    def block_for(self, points: Dim, run: Dim) -> int:
+        """How many points of a sum to convert at a time, or 0 for all at once."""
+        if not (_is_static(points, run) and run > 1 and points * run >= 32 * self.converted_block):
+            return 0
+        return max(1, int(self.converted_block // run))
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
@@ -356,7 +364,7 @@ LOOPING = replace(
     shared_set_run=16 if _IS_NEW_XLA else ALWAYS,
     shared_sum_run=48 if _IS_NEW_XLA else ALWAYS,
     copied_row_bytes=2048 if _IS_NEW_XLA else ALWAYS,
-    converted_step=128 if _IS_NEW_XLA else ALWAYS,
+    converted_block=1024 if _IS_NEW_XLA else ALWAYS,
 )
 
 

@@ -74,16 +74,6 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
     )
 
 
-def by_points(b: Builder, x: Wire, address: Address) -> Flat | None:
-    """Loop over the points, if each is a long enough row of x to be converted on its own."""
-    are_rows = last_indexed(address.starts) == 0 and address.windows[0] is None
-    is_long = is_at_least(math.prod(address.sizes), b.costs.converted_step)
-    if not (are_rows and is_long and is_at_least(math.prod(address.points_shape), 2)):
-        return None
-    one = replace(_without(address, address.points), starts=(Affine(), *address.starts[1:]))
-    return Flat(x.shape, one, Rows(address.starts[0], address.points, address.points_shape))
-
-
 def looped_axes(b: Builder, x: Wire, address: Address) -> int:
     """How many axes a gather is to loop over: those that lead x and the result, and are whole."""
     if address.windows[last_indexed(address.starts)] is not None:

@@ -214,6 +214,7 @@ class Scatter(Indexed):
     rows: Rows | None = None
     # The tangent is cleared through a mask, which the lanes of a vmap share.
     masks: bool = False
+    block: int = 0  # a sum converts so many points of its value at a time, or else all
 
 
 class Walk(Op):
@@ -254,7 +255,8 @@ class SumDuplicates(Op):
     duplicates: Duplicates
     axes: Axes
     dtype: DType
-    looped: bool = False
+    block: int = 0  # as for a scatter
+    compact: bool = False  # a point without duplicates takes no room in the accumulator
 
 
 class TakeLast(Op):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
@@ -91,9 +92,15 @@ class _Writer:
                 return nests.write_nested(b, x, nested, update, data)
             b.is_for_tangents = True
         in_order = is_set and self._may_rely_on_order()
-        shape, address, rows = self._flat(update, x, data)
+        shape, address, rows = self._flat(update, x)
         fence, masks = self._clearing(x, rows) if is_set and b.requires_grad else (None, False)
-        if rows:
+        block = 0
+        if data.dtype != x.dtype and address.has_points_first and not rows:
+            block = b.costs.block_for(math.prod(address.points_shape), math.prod(address.sizes))
+        if block:
+            address = replace(address, listed=True)
+            data = b.arrange(data, address.axes, address.shape)
+        elif rows:
             data = self._by_row(data, address, rows)
         else:
             data = b.arrange(b.cast(data, x.dtype), address.axes, address.shape)
@@ -115,6 +122,7 @@ class _Writer:
             last=duplicates if is_set else None,
             in_order=in_order,
             masks=masks,
+            block=block,
             recomputes=b.requires_grad and (b.is_for_tangents or has_rows_as_points) and not rows,
         )
         return b.restored(written, x.shape)
@@ -146,16 +154,14 @@ class _Writer:
             return None, True
         return costs.fence_for(*sizes), False
 
-    def _flat(self, update: str, x: Wire, data: Wire) -> flat.Flat:
+    def _flat(self, update: str, x: Wire) -> flat.Flat:
         b, address, looped = self.b, self.address, None
         is_settled = not (
             self.geometry.selection.conditions or (update == "set" and self.duplicates)
         )
-        if data.dtype != x.dtype and is_settled:
-            looped = flat.by_points(b, x, address)
         # The tangent of any other update needs whole arrays, in each step.
         if update in ("set", *SUMS) or not b.requires_grad:
-            looped = looped or flat.by_rows(b, x, address, is_settled)
+            looped = flat.by_rows(b, x, address, is_settled)
         if b.requires_grad and update in SUMS and (looped or self.nested):
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
             b.is_for_tangents = True

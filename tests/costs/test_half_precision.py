@@ -11,7 +11,7 @@ from numpy import s_
 
 import jindex as jx
 from jindex._plan.costs import CPU
-from tests.costs.inputs import COLUMNS, X, numbered
+from tests.costs.inputs import COLUMNS, RNG, X, numbered
 from tests.support import assert_same, primitives, temporary_bytes
 
 
@@ -56,9 +56,27 @@ def test_the_half_precision_gradient_of_many_rows_needs_no_wide_table():
     "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
 )
 def test_any_grouping_of_half_precision_rows_is_summed(index):
-    x, value, index = numbered((5, 130)), numbered((len(index), 130)), np.array(index)
+    x, value, index = numbered((8, 9000)), numbered((len(index), 9000)), np.array(index)
     expected = x.copy()
-    np.add.at(expected, index[index < 5], value[index < 5])
+    np.add.at(expected, index[index < 8], value[index < 8])
     add = jax.jit(lambda x, i, value: jx.at(x)[i].add(value, mode="drop"))
     x, value, expected = (array.astype(jnp.bfloat16) for array in (x, value, expected))
     assert_same(add(x, index, value), expected)
+
+
+@pytest.mark.parametrize("op", ["add", "subtract"])
+@pytest.mark.parametrize("options", [{}, {"mode": "drop"}, {"indices_are_sorted": True}])
+@pytest.mark.parametrize("shape", [(50, 24), (7000, 24), (7000, 100), (3, 50, 24)])
+def test_a_half_precision_sum_has_one_accumulator(shape, options, op):
+    def write(x, rows, value):
+        return getattr(jx.at(x)[..., rows, :], op)(value, **options)
+
+    # A prime number of rows leaves a block over.
+    rows = np.sort(RNG.integers(0, shape[-2] + 2 * ("mode" in options), 4001))
+    x, value = numbered(shape), numbered((*shape[:-2], len(rows), shape[-1]))
+    expected, inside = x.copy(), rows < shape[-2]
+    getattr(np, op).at(expected, s_[..., rows[inside], :], value[..., inside, :])
+    x, value, expected = (array.astype(jnp.bfloat16) for array in (x, value, expected))
+    assert_same(jax.jit(write)(x, rows, value), expected)
+    accumulator, index = 4 * min(x.size, value.size), 32 * value.size // shape[-1]
+    assert CPU.fence == "cond" or temporary_bytes(write, x, rows, value) < accumulator + index
