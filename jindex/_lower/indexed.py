@@ -14,7 +14,7 @@ from jindex._lower.addresses import Indexer, known_indices
 from jindex._lower.duplicates import Points
 from jindex._lower.fences import Write
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import in_blocks, in_steps
+from jindex._lower.rows import in_blocks, in_steps, taken_in_blocks
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._plan.costs import Fence
 from jindex._plan.ops import Gather, Rows, Scatter
@@ -51,7 +51,11 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
         )
         return lax.reshape(gathered, indexer.data_shape)
 
+    def by_blocks(indices: Any, x: Any) -> jax.Array:
+        return taken_in_blocks(lambda x, some: at_once(some, x), x, indices, op.block, op.dtype)
+
     route = with_tangent(at_once, row_by_row, fixed=1) if op.looped else at_once
+    route = by_blocks if op.block else route
     return lax.reshape(route(indexer.indices(), x), op.shape)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax import lax
 
+from jindex._parse.entries import DType
+
 
 def put(
     table: jax.Array,
@@ -44,6 +46,21 @@ def in_blocks(
         return add(table, some, block)
 
     return in_steps(step, table, size * lax.iota(slots.dtype, -(-len(rows) // size)))
+
+
+def taken_in_blocks(
+    get: Callable[..., jax.Array], table: jax.Array, slots: Any, size: int, dtype: DType
+) -> jax.Array:
+    """`get(table, slots)` in `dtype`. The transpose widens `size` rows at a time, or all for 0."""
+    if not size:
+        return lax.convert_element_type(get(table, slots), dtype)
+
+    def step(table: jax.Array, some: Any) -> tuple[jax.Array, jax.Array]:
+        # As a carry, the table's gradient is summed in place.
+        return lax.optimization_barrier(table), taken_in_blocks(get, table, some, 0, dtype)
+
+    blocks = lax.reshape(slots, (len(slots) // size, size, *slots.shape[1:]))
+    return lax.collapse(lax.scan(step, table, blocks, reverse=True)[1], 0, 2)
 
 
 def take(table: jax.Array, slots: jax.Array, axis: int = 0) -> jax.Array:

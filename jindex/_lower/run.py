@@ -15,7 +15,7 @@ from jindex._lower.duplicates import Points, fold
 from jindex._lower.indexed import gather, scatter
 from jindex._lower.inverse import inverse_gather, inverse_read, inverse_scatter
 from jindex._lower.positions import Frame, Positions, spread_to
-from jindex._lower.rows import take
+from jindex._lower.rows import take, taken_in_blocks
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._lower.updates import combine
@@ -217,7 +217,9 @@ def _sum_duplicates(op: ops.SumDuplicates, context: Context, value: Any) -> Any:
 @_rule
 def _take_last(op: ops.TakeLast, context: Context, value: Any) -> Any:
     points = Points(context, op.duplicates)
-    return points.by_point(lambda rows: take(rows, points.last()), op.axes, value)
+    return points.by_point(
+        lambda rows: taken_in_blocks(take, rows, points.last(), op.block, op.dtype), op.axes, value
+    )
 
 
 @_rule

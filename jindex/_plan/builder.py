@@ -48,7 +48,8 @@ class Builder:
         name = f"t{len(self.ops) + 1}"
         names = tuple(wire.name for wire in inputs)
         self.ops.append(kind(inputs=names, output=name, shape=shape, **arguments))
-        return Wire(name, shape, arguments.get("dtype", like.dtype), like.axes)
+        dtype = arguments.get("dtype")
+        return Wire(name, shape, like.dtype if dtype is None else dtype, like.axes)
 
     def cast(self, wire: Wire, dtype: DType) -> Wire:
         return wire if wire.dtype == dtype else self.emit(ops.Cast, wire, dtype=dtype)

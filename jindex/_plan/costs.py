@@ -220,6 +220,11 @@ class Costs:
             return 0
         return max(1, int(self.converted_block // run))
 
+    def even_block_for(self, points: Dim, run: Dim) -> int:
+        """The same for a gradient, whose blocks must divide the points."""
+        most = self.block_for(points, run)
+        return next((n for n in range(most, most // 8, -1) if points % n == 0), 0)
+
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
 

@@ -1,6 +1,7 @@
 """Plans for reads through an index."""
 
 import math
+from dataclasses import replace
 
 from jindex._normalise.expressions import Affine
 from jindex._normalise.selection import Selection
@@ -56,33 +57,44 @@ def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple
     gathered = math.prod(geometry.address(points).shape)
     is_sparse = b.costs.is_dense(b.costs.own_accumulator, gathered, math.prod(x.shape))
     if may_overlap or not (are_whole and is_sparse):
-        return b.cast(gather(b, b.cast(x, wide), geometry, points), x.dtype)
+        return gather(b, b.cast(x, wide), geometry, points, x.dtype)
     data = b.cast(gather(b, x, geometry, points), wide)
     return _from_last(b, data, geometry.duplicates(points, b.costs), x.dtype)
 
 
 def _from_last(b: Builder, data: Wire, duplicates: ops.Duplicates, dtype: DType) -> Wire:
-    return b.cast(b.emit(ops.TakeLast, data, duplicates=duplicates, axes=data.axes), dtype)
+    count = math.prod(duplicates.shape)
+    block = b.costs.even_block_for(count, math.prod(data.shape) // count)
+    return b.emit(
+        ops.TakeLast, data, duplicates=duplicates, axes=data.axes, dtype=dtype, block=block
+    )
 
 
-def gather(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:
-    """The selected elements, laid out as the geometry's address says."""
+def gather(
+    b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...], narrow: DType = None
+) -> Wire:
+    """The selected elements, laid out as the geometry's address says, in `narrow` if given."""
     selection, address = geometry.selection, geometry.address(points)
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
-    at, looped = address, 0
+    at, looped, block = address, 0, 0
     if b.requires_grad:
         x, at, looped = _for_transpose(b, x, address)
+    if narrow is not None and at.has_points_first:
+        block = b.costs.even_block_for(math.prod(at.points_shape), math.prod(at.sizes))
     data = b.emit(
         ops.Gather,
         x,
-        at=at,
+        at=replace(at, listed=True) if block else at,
+        block=block,
+        dtype=narrow if block else None,
         looped=looped,
         unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
         recomputes=b.is_for_tangents and at.listed,
         shape=address.shape,
     ).along(address.axes)
+    data = data if narrow is None else b.cast(data, narrow)
     steps = {track.axis: track.step for track in geometry.tracks}
     lengths = tuple(selection.shape[axis] for axis in address.axes)
     every = tuple(steps.get(axis, 1) for axis in address.axes)

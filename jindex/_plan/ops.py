@@ -149,11 +149,13 @@ class Indexed(Op):
     sorted: bool = False
     # The index has an entry for each row, so a loop's gradient makes it again, and stores none.
     recomputes: bool = False
+    block: int = 0  # if x is wider than the data, convert so many points at a time
 
 
 class Gather(Indexed):
     # The tangent loops over this many leading axes, so that its transpose scatters row by row.
     looped: int = 0
+    dtype: DType = None  # that blocks are converted to
 
 
 class Select(Op):
@@ -214,7 +216,6 @@ class Scatter(Indexed):
     rows: Rows | None = None
     # The tangent is cleared through a mask, which the lanes of a vmap share.
     masks: bool = False
-    block: int = 0  # a sum converts so many points of its value at a time, or else all
 
 
 class Walk(Op):
@@ -264,6 +265,8 @@ class TakeLast(Op):
 
     duplicates: Duplicates
     axes: Axes
+    dtype: DType
+    block: int = 0  # as for a gather
 
 
 class Inverted(Op):

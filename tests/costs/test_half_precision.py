@@ -53,6 +53,27 @@ def test_the_half_precision_gradient_of_many_rows_needs_no_wide_table():
 
 
 @pytest.mark.parametrize(
+    ("shape", "count"),
+    [((50, 24), 4000), ((9000, 100), 4000), ((3, 50, 24), 4000), ((50, 600), 401), ((50, 4), 9973)],
+)
+def test_the_half_precision_gradient_of_a_read_has_one_accumulator(shape, count):
+    def read(x):
+        return jx.getitem(x, s_[..., rows, :])
+
+    def pulled_back(cotangent):
+        return jax.vjp(read, x)[1](cotangent)[0]
+
+    rows, x = RNG.integers(0, shape[-2], count), numbered(shape).astype(jnp.bfloat16)
+    cotangent, expected = numbered(x[..., rows, :].shape), np.zeros(shape, np.float32)
+    np.add.at(expected, s_[..., rows, :], cotangent)
+    cotangent = cotangent.astype(x.dtype)
+    assert_same(jax.jit(pulled_back)(cotangent), expected.astype(x.dtype))
+    assert_same(jax.jvp(jax.jit(read), (x,), (x,))[1], x[..., rows, :])
+    accumulator, index = 4 * min(x.size, cotangent.size), 32 * cotangent.size // shape[-1]
+    assert CPU.fence == "cond" or temporary_bytes(pulled_back, cotangent) < accumulator + index
+
+
+@pytest.mark.parametrize(
     "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
 )
 def test_any_grouping_of_half_precision_rows_is_summed(index):
