@@ -1,5 +1,7 @@
 """Derivatives agree with finite differences of the NumPy oracle."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +55,7 @@ def assert_derivatives(function, reference, arrays, rng):
     np.testing.assert_allclose(derivatives(*arrays), [first, first, second], rtol=2e-3, atol=2e-3)
 
 
-def compare(rng, op, mode, chain, ids, shape, **traced):
+def compare(rng, op, mode, chain, ids, shape, moves_x=True, **traced):
     x = np.asarray(rng.uniform(0.7, 1.3, shape))
     value = np.asarray(
         rng.uniform(0.7, 1.3, () if op in ("get", "apply") else rng.value_shape(ids.shape))
@@ -78,18 +80,23 @@ def compare(rng, op, mode, chain, ids, shape, **traced):
             np.asarray(x), ids, op, (lambda v: np.cos(v * value)) if op == "apply" else value
         )
 
-    if traced or rng.chance(0.6):
-        assert_derivatives(lambda *a: jax.jit(function)(leaves, *a), reference, (x, value), rng)
-    else:
-        assert_derivatives(lambda *a: function(leaves, *a), reference, (x, value), rng)
+    function = jax.jit(function) if traced or rng.chance(0.6) else function
+    fixed, moving = ((), (x, value)) if moves_x else ((x,), (value,))
+    functions = functools.partial(function, leaves, *fixed), functools.partial(reference, *fixed)
+    assert_derivatives(*functions, moving, rng)
 
 
-def compare_random(rng, op):
+def compare_random(rng, op, moves_x=True):
     shape, mode, ids = rng.shape(empty=0.01)[:4], rng.pick(*MODES), None
     while ids is None:
         chain, ids = random_chain(rng, shape, mode, True, rng.pick(1, 1, 1, 2))
     with jax.enable_x64(True):
-        compare(rng, op, mode, chain, ids, shape)
+        compare(rng, op, mode, chain, ids, shape, moves_x)
+
+
+@randomised
+def test_derivatives_in_the_value_alone(rng):
+    compare_random(rng, rng.pick("set", "set", "add", "subtract"), moves_x=False)
 
 
 @pytest.mark.parametrize("op", ["get", *UPDATES])
@@ -241,6 +248,7 @@ def write(x, value, i):
     [
         jax.grad,
         lambda f: jax.grad(jax.jit(f)),
+        lambda f: jax.grad(jax.jit(f), 1),
         lambda f: jax.jacfwd(jax.jit(f)),
         lambda f: jax.hessian(jax.jit(f)),
         lambda f: jax.grad(lambda *a: jax.grad(jax.jit(f))(*a).sum()),

@@ -12,7 +12,7 @@ from jindex._dispatch import sharding
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._plan.costs import costs_for
-from jindex._plan.ops import Combine, Fold, Op, Walk
+from jindex._plan.ops import SUMS, Combine, Fold, Op, Walk
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, Request, fitted, make_plan
 
@@ -37,6 +37,11 @@ class Task:
 def plan_for(request: Request, requires_grad: bool) -> Plan:
     costs = costs_for(jax.default_backend(), jax.device_count(), request.setting)
     return make_plan(request, costs, requires_grad)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan_for_value_alone(request: Request) -> Plan:
+    return plan_for(request._replace(setting=request.setting._replace(is_x_constant=True)), True)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -111,7 +116,15 @@ def _apply_task(request: Request) -> Task:
     return replace(task, around_function=_around_function(plan))
 
 
-PROGRAM_CACHES = (program_for, _jitted, donating, on_ref, _around_function, _apply_task)
+PROGRAM_CACHES = (
+    program_for,
+    _plan_for_value_alone,
+    _jitted,
+    donating,
+    on_ref,
+    _around_function,
+    _apply_task,
+)
 
 
 def apply_program(requests: tuple[Request, ...], function: Any) -> Program:
@@ -187,12 +200,22 @@ def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:
             if tangent is not None and not isinstance(tangent, SymbolicZero)
         }
 
-        def functional(perturbed: dict[int, Any]) -> Any:
-            x, value = (perturbed.get(place, primals[place]) for place in range(2))
-            return run(task.functional, Context(task.functional, primals[2]), x, value)
+        def differentiated(plan: Plan) -> Any:
+            def function(perturbed: dict[int, Any]) -> Any:
+                x, value = (perturbed.get(place, primals[place]) for place in range(2))
+                return run(plan, Context(task.functional, primals[2]), x, value)
 
-        result, tangent = jax.jvp(functional, ({at: primals[at] for at in moving},), (moving,))
-        return switch(*primals) if task.functional.is_for_tangents else result, tangent
+            return jax.jvp(function, ({at: primals[at] for at in moving},), (moving,))
+
+        plan = task.functional
+        is_placed = 0 not in moving and task.op in ("set", *SUMS)
+        for_tangent = _plan_for_value_alone(task.request) if is_placed else plan
+        result, tangent = differentiated(for_tangent)
+        if plan.is_for_tangents:
+            result = switch(*primals)
+        elif for_tangent.ops != plan.ops:
+            result = run(plan, Context(plan, primals[2]), *primals[:2])
+        return result, tangent
 
     plain.__name__ = "view_copy" if task.plain.is_view and task.op not in READS else task.op
     switch = jax.custom_jvp(plain)

@@ -55,6 +55,7 @@ class Setting(NamedTuple):
     # gradient rule to fence it, a loop of writes would copy x in each step.
     may_loop: bool = True
     is_transposed: bool = False  # jax.linear_transpose is running
+    is_x_constant: bool = False  # of a write's inputs, only the value has a tangent
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index
 

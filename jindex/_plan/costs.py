@@ -376,5 +376,10 @@ LOOPING = replace(
 def costs_for(backend: str, devices: int, setting: Setting) -> Costs:
     if backend != "cpu":
         return PLAIN
-    costs = CPU if devices > 1 else LOOPING if setting.may_loop else ONE_CPU
+    costs = CPU if devices > 1 else ONE_CPU
+    if setting.is_x_constant:
+        # The transpose only reads. With no fence or loop, only what it reads is computed.
+        costs = replace(costs, fence=None)
+    elif devices == 1 and setting.may_loop:
+        costs = LOOPING
     return replace(costs, settled_points=ALWAYS) if setting.is_transposed else costs

@@ -195,6 +195,23 @@ def test_the_gradient_of_a_small_strided_window_does_not_pass_over_x(op):
     assert "pad" not in primitives(pulled_back, X[:79])
 
 
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize(
+    "index", [lambda i: i, lambda i: s_[i::8], lambda i: s_[:, 1::3], lambda i: i + np.arange(4)]
+)
+def test_a_gradient_in_the_value_alone_stores_no_cotangent_of_x(index, op):
+    def gradient(at):
+        def loss(value, x, i):
+            return (jnp.sin(getattr(at(x)[index(i if is_traced else 5)], op)(value)) * x).sum()
+
+        return jax.grad(loss)
+
+    is_traced = not isinstance(index(5), slice)
+    ours, native, arguments = gradient(jx.at), gradient(lambda x: x.at), (1 + X[index(5)], X, 5)
+    assert_same(jax.jit(ours)(*arguments), jax.jit(native)(*arguments))
+    assert temporary_bytes(ours, *arguments) < temporary_bytes(native, *arguments) + X.nbytes / 4
+
+
 def test_a_write_after_a_gather_does_not_copy_its_result():
     def write(x, parents, i):
         return jx.setitem(jx.getitem(x, (np.arange(8)[:, None], parents)), s_[:, :, i], 0)
