@@ -40,8 +40,9 @@ class History(enum.IntEnum):
     """What the program has done with the array so far, which decides what XLA will fuse."""
 
     UNTOUCHED = 0  # an input that nothing has used
-    GATHERED = 1
-    OTHER = 2
+    USED = 1  # any other input
+    GATHERED = 2
+    COMPUTED = 3
 
 
 class Setting(NamedTuple):

@@ -68,11 +68,11 @@ def _history(x: Any) -> History:
         # A read with a gradient rule of its own is a call.
         steps = getattr(eqn.params.get("call_jaxpr"), "eqns", [eqn])
         is_gathered = any(step.primitive.name == "gather" for step in steps)
-        return History.GATHERED if is_gathered else History.OTHER
+        return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
     if not _is_argument(x):
-        return History.OTHER
+        return History.USED
     recent = getattr(x._trace.frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
     is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
-    return History.OTHER if is_used else History.UNTOUCHED
+    return History.USED if is_used else History.UNTOUCHED

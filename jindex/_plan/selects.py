@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jindex._parse.entries import Stencil
+from jindex._parse.entries import History, Stencil
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, moves
@@ -29,10 +29,10 @@ def choose(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | N
         return Pass(True, is_fenced=False)
     is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
     is_part = is_most and geometry.lengths != x.shape
-    return Pass(True) if is_large and is_part and _computes(b, geometry, update) else None
+    return Pass(True) if is_large and is_part and _computes(b, x, geometry, update) else None
 
 
-def _computes(b: Builder, geometry: Geometry, update: str) -> bool:
+def _computes(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     """A plain copy into a window is as fast as memory. One that reads x first is not, nor is the
     flip of a given value that is large enough to share among threads."""
     if geometry.backwards:
@@ -40,7 +40,10 @@ def _computes(b: Builder, geometry: Geometry, update: str) -> bool:
         is_shared = update == "set" and is_large and b.setting.stencil is Stencil.NONE
         return (update in SUMS or is_shared) and not b.requires_grad
     is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
-    return update in SUMS or (is_stencil and not b.requires_grad)
+    # XLA vectorises a sum into one run, and fuses it with the work that makes x.
+    is_one_run = b.setting.lanes == 1 and geometry.lengths[1:] == x.shape[1:]
+    is_fused = is_one_run and b.setting.history is History.COMPUTED
+    return (update in SUMS and not is_fused) or (is_stencil and not b.requires_grad)
 
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
