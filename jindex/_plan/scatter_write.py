@@ -97,15 +97,11 @@ class _Writer:
         block = 0
         if data.dtype != x.dtype and address.has_points_first and not rows:
             block = b.costs.block_for(math.prod(address.points_shape), math.prod(address.sizes))
-        if block:
-            address = replace(address, listed=True)
-            data = b.arrange(data, address.axes, address.shape)
-        elif rows:
+            address = replace(address, listed=address.listed or bool(block))
+        if rows:
             data = self._by_row(data, address, rows)
         else:
-            data = b.arrange(b.cast(data, x.dtype), address.axes, address.shape)
-            if address.listed and len(address.points) > 1 and not b.requires_grad:
-                data = b.barrier(data)  # or XLA copies a stored value, to merge its axes
+            data = self._by_point(data if block else b.cast(data, x.dtype), address)
         is_sorted = selection.sorted and not selection.conditions and not (is_set and duplicates)
         has_rows_as_points = len(address.points) > len(self.address.points)
         written = b.emit(
@@ -139,6 +135,14 @@ class _Writer:
         if not (self.duplicates and costs.in_order) or self.b.requires_grad:
             return False
         return not costs.is_dense(costs.settled_points, math.prod(self.duplicates.shape), 1)
+
+    def _by_point(self, data: Wire, address: ops.Address) -> Wire:
+        b, data = self.b, self.b.arrange(data, address.axes, address.shape)
+        # XLA would copy a stored value, to merge its axes. Under vmap it has to in any case.
+        is_merged = address.listed and len(address.points) > 1
+        return (
+            b.barrier(data) if is_merged and not (b.requires_grad or b.setting.is_mapped) else data
+        )
 
     def _by_row(self, data: Wire, address: ops.Address, rows: ops.Rows) -> Wire:
         is_same = data.varying.isdisjoint(rows.axes) and not self.b.requires_grad
