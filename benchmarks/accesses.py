@@ -117,6 +117,8 @@ def writes():
     yield named("grad of x[..., ::4]", "get", (12, 150, 602), s_[..., ::4], gradient=True)
     yield named("grad of x[..., idx]", "get", (8, 300, 640), s_[..., ints(640, 100)], gradient=True)
     yield named("grad of x[idx] = v", "set", (200_000,), ints(200_000, 50_000), gradient=True)
+    grid = s_[::2, distinct(900, 200)]
+    yield named("grad of x[::2, idx] = v", "set", (1100, 900), grid, gradient=True)
 
 
 def limits():
@@ -135,6 +137,10 @@ def limits():
     yield named("x[:, :3] = v", "set", (250_000, 4), s_[:, :3])
     yield named("x[9:-9, 9:-9] = v", "set", (1700, 2100), s_[9:-9, 9:-9])
     yield named("x[idx] = v", "set", (40_000, 64), distinct(40_000, 9000))
+    yield named("x[idx] = v", "set", (2000, 1500), distinct(2000, 1200))
+    yield named("x[idx] = s", "set", (20_000, 100), ints(20_000, 9000), scalar=True)
+    yield named("x[idx] += v", "add", (3000, 48), ints(3000, 40_000), BF16)
+    yield named("grad of x[:, idx]", "get", (16, 2000, 64), s_[:, ints(2000, 1500)], gradient=True)
     yield named("x[i, j]", "get", (1500, 1500), (ints(1500, 200_000), ints(1499, 200_000)))
     yield named("grad of x[idx]", "get", (30_000, 96), ints(30_000, 8192), gradient=True)
     for shape in ((2000, 2000), (1024, 2048)):

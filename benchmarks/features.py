@@ -46,6 +46,18 @@ def features():
         *(x, start),
     )
     yield from _with_gradient(
+        "tanh after a reversed write",
+        lambda x, v: jnp.tanh((x * x).at[:, -9:8:-1].set(v)),
+        lambda x, v: jnp.tanh(jx.at(x * x)[:, -9:8:-1].set(v)),
+        *(x, x[:, -9:8:-1]),
+    )
+    yield from _with_gradient(
+        "tanh of rows set in zeros",
+        lambda v, r: jnp.tanh(jnp.zeros(x.shape).at[r].set(v)),
+        lambda v, r: jnp.tanh(jx.setitem(jnp.zeros(x.shape), r, v)),
+        *(x[:100], distinct(1000, 100)),
+    )
+    yield from _with_gradient(
         "columns of a power-of-two row, times a matrix",
         lambda x, c, w: x[:, c] @ w,
         lambda x, c, w: jx.getitem(x, s_[:, c]) @ w,

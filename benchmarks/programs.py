@@ -221,3 +221,22 @@ def cholesky_factors(ix, xp, free):
     (i, j), diagonal = np.triu_indices(128, 1), s_[:, np.arange(128), np.arange(128)]
     lower = ix.set(xp.zeros_like(free), s_[:, j, i], ix.get(free, s_[:, i, j]))
     return (ix.add(lower, diagonal, xp.exp(ix.get(free, diagonal))),)
+
+
+@program(lambda: (normal(32, 196, 192), normal(192), np.argsort(normal(32, 196))), (0, 1))
+def masked_autoencoder(ix, xp, patches, token, order):
+    kept, hidden = ((xp.arange(32)[:, None], ix.get(order, i)) for i in (s_[:, :49], s_[:, 49:]))
+    decoded = ix.set(xp.zeros_like(patches), kept, xp.tanh(ix.get(patches, kept)))
+    decoded = ix.set(decoded, hidden, token)
+    return ix.get(decoded - patches, hidden).mean(-1), decoded
+
+
+@program(lambda: (4 + normal(64, 300) / 10, normal(64, 300)), (0, 1))
+def tridiagonal_sweep(ix, xp, diagonal, right):
+    def step(i, system):
+        diagonal, right = system
+        factor = -1 / ix.get(diagonal, s_[:, i - 1])
+        right = ix.add(right, s_[:, i], factor * ix.get(right, s_[:, i - 1]))
+        return ix.add(diagonal, s_[:, i], factor), right
+
+    return jax.lax.fori_loop(1, 300, step, (diagonal, right))
