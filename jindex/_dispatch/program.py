@@ -207,9 +207,9 @@ def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:
 
             return jax.jvp(function, ({at: primals[at] for at in moving},), (moving,))
 
-        plan = task.functional
-        is_placed = 0 not in moving and task.op in ("set", *SUMS)
-        for_tangent = _plan_for_value_alone(task.request) if is_placed else plan
+        plan = for_tangent = task.functional
+        if 0 not in moving and task.op in ("set", *SUMS):
+            for_tangent = _plan_for_value_alone(task.request)
         result, tangent = differentiated(for_tangent)
         if plan.is_for_tangents:
             result = switch(*primals)

@@ -63,10 +63,8 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     indexer = Indexer(positions, op.at, x.shape)
     indices, route = _indices(op, positions, indexer), functools.partial(_at_once, op, indexer)
     if op.block:
-        rows = lax.reshape(value, indexer.data_shape)
-        return in_blocks(
-            functools.partial(_put, op, indexer, op.update), x, indices, rows, op.block
-        )
+        add = functools.partial(_put, op, indexer, op.update)
+        return in_blocks(add, x, indices, lax.reshape(value, indexer.data_shape), op.block)
     if op.rows:
         indices = indices, _offsets(op.rows, positions, indices.shape[-1])
         route = functools.partial(_row_by_row, op, indexer, positions.costs.fence)

@@ -205,7 +205,9 @@ class Costs:
 
     def for_apply(self) -> "Costs":
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
-        return replace(self, unrolled=1, unrolled_row=1, nests_traced=False)
+        return replace(
+            self, unrolled=1, unrolled_row=1, nests_traced=False, copied_row_bytes=ALWAYS
+        )
 
     def selects_sum(self, size: Dim, selected: Dim, run: Dim) -> bool:
         return (

@@ -137,12 +137,11 @@ class _Writer:
         return not costs.is_dense(costs.settled_points, math.prod(self.duplicates.shape), 1)
 
     def _by_point(self, data: Wire, address: ops.Address) -> Wire:
-        b, data = self.b, self.b.arrange(data, address.axes, address.shape)
+        b = self.b
+        data = b.arrange(data, address.axes, address.shape)
         # XLA would copy a stored value, to merge its axes. Under vmap it has to in any case.
-        is_merged = address.listed and len(address.points) > 1
-        return (
-            b.barrier(data) if is_merged and not (b.requires_grad or b.setting.is_mapped) else data
-        )
+        is_plain = not (b.requires_grad or b.setting.is_mapped)
+        return b.barrier(data) if is_plain and address.listed and len(address.points) > 1 else data
 
     def _by_row(self, data: Wire, address: ops.Address, rows: ops.Rows) -> Wire:
         is_same = data.varying.isdisjoint(rows.axes) and not self.b.requires_grad
@@ -170,11 +169,8 @@ class _Writer:
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
             b.is_for_tangents = True
             return flat.Flat(x.shape, self.geometry.with_rows_as_points().address())
-        if looped:
-            return looped
-        return flat.merged(
-            b, x, (flat.with_listed_rows(b, self.geometry) or self.geometry).address()
-        )
+        listed = None if looped else flat.with_listed_rows(b, self.geometry)
+        return looped or flat.merged(b, x, listed.address() if listed else address)
 
     def combine(self, update: str, once: bool, given: Wire | None) -> Wire:
         """Read the old elements, update them, and write them back."""

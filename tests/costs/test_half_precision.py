@@ -73,6 +73,17 @@ def test_the_half_precision_gradient_of_a_read_has_one_accumulator(shape, count)
     assert CPU.fence == "cond" or temporary_bytes(pulled_back, cotangent) < accumulator + index
 
 
+def test_blocks_take_wide_indices():
+    def both(x, rows):
+        read, pullback = jax.vjp(lambda x: jx.getitem(x, rows), x)
+        return jx.at(x)[rows].add(read), *pullback(read)
+
+    with jax.enable_x64(True):
+        added, gradient = jax.jit(both)(jnp.ones((5, 40), jnp.bfloat16), np.arange(1275) % 5)
+    assert_same(added, np.full((5, 40), 256, jnp.bfloat16))
+    assert_same(gradient, np.full((5, 40), 255, jnp.bfloat16))
+
+
 @pytest.mark.parametrize(
     "index", [[0, 1, 2, 2, 1, 0], [3, 0, 3, 1, 2], [9, 1, 9, 1, 4, 1, 9], [0, 1, 2, 3]]
 )

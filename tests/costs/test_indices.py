@@ -269,7 +269,7 @@ def test_keys_take_every_fence_and_loop():
     keys = jax.random.split(jax.random.key(0), X.shape)
     data, index = np.asarray(jax.random.key_data(keys)), RNG.integers(0, 40, 200)
     assert_same(jax.random.key_data(jx.getitem(keys, index)), data[index])
-    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5]):
+    for index in (s_[:, COLUMNS], s_[:, ::2], s_[::3, ::5], COLUMNS[:9] % 80):
         expected = data.copy()
         expected[index] = data[::-1][index]
         written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))
