@@ -1,4 +1,4 @@
-"""Gradients of loops, buffer reuse, and the price of the run-time check."""
+"""Loops and their gradients, buffer reuse, and the price of the run-time check."""
 
 import functools
 import itertools
@@ -19,6 +19,9 @@ def loops():
     for steps in (100, 1000):
         yield f"grad of {steps} row writes in a scan", functools.partial(row_writes, steps, False)
         yield f"the same with a TensorList, {steps}", functools.partial(row_writes, steps, True)
+    for shape in ((20_000,), (400, 400)):
+        yield f"300 swaps in a scan, {list(shape)}", functools.partial(swaps, shape)
+    yield "300 steps of SGD on rows of two tables", factorisation
     yield "100 eager row writes into a 64 MB Tensor", tensor_rows
     yield "grad of iterating 128 rows, beside unstack", iteration
 
@@ -40,6 +43,30 @@ def row_writes(steps, as_list):
     losses = both(through_arrays) | ({"jindex": through_list} if as_list else {})
     gradients = {name: jax.grad(loss, (0, 1)) for name, loss in losses.items()}
     return jitted_race(gradients, data((steps, 1000)), np.full(1000, 1.5, np.float32))
+
+
+def swaps(shape):
+    def shuffle(ix, x, pairs):
+        def step(x, pair):
+            i, j = pair
+            return ix.set(ix.set(x, i, ix.get(x, j)), j, ix.get(x, i)), None
+
+        return lax.scan(step, x, pairs)[0]
+
+    return jitted_race(both(shuffle), data(shape), ints(shape[0], 300, 2))
+
+
+def factorisation():
+    def train(ix, tables, pairs):
+        def step(tables, pair):
+            (users, items), (i, j) = tables, pair
+            u, v = ix.get(users, i), ix.get(items, j)
+            rate = 1e-3 * (1 - u @ v)
+            return (ix.add(users, i, rate * v), ix.add(items, j, rate * u)), None
+
+        return lax.scan(step, tables, pairs)[0]
+
+    return jitted_race(both(train), (data((5000, 32)), data((3000, 32))), ints(3000, 300, 2))
 
 
 def tensor_rows():

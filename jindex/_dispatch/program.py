@@ -9,7 +9,9 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
+from jindex._dispatch.hazards import places_to_fence
 from jindex._lower.check import Claim, check, tie
+from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._plan.costs import costs_for
 from jindex._plan.ops import SUMS, Combine, Fold, Op, Walk
@@ -30,6 +32,7 @@ class Task:
     has_value: bool
     op: str
     out_sharding: Any
+    fenced: frozenset[int]  # places among the value and the operands
     request: Request = field(compare=False)
     around_function: Program | None = None  # stands in for the plans of an `apply`
 
@@ -56,7 +59,8 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
 def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
-    return Task(plain, functional, has_value, request.op, request.options.out_sharding, request)
+    out_sharding, fenced = request.options.out_sharding, places_to_fence(request.hazards, plain)
+    return Task(plain, functional, has_value, request.op, out_sharding, fenced, request)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -172,6 +176,7 @@ def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any)
     facts: list[Claim] = []
     results = []
     for task, function, (x, value) in zip(tasks, functions, pairs, strict=True):
+        value, operands = _fenced(task, value, operands)
         context = Context(task.plain, operands)
         facts += claims(task.plain, context)
         if task.around_function is not None:
@@ -184,6 +189,13 @@ def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any)
         return [r if isinstance(r, jax.Array) else jax.numpy.array(r) for r in results]
     token = check(facts)
     return [tie(token, result) for result in results]
+
+
+def _fenced(task: Task, value: Any, operands: Any) -> tuple[Any, Any]:
+    inputs = [value, *operands]
+    for place in sorted(task.fenced):
+        inputs[place] = materialised(task.plain.costs.fence, inputs[place])
+    return inputs[0], tuple(inputs[1:])
 
 
 def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:

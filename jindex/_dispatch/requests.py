@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jindex._dispatch.hazards import hazards_of
 from jindex._normalise.chains import normalise
 from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, Shape
 from jindex._parse.index import parse_index
@@ -85,7 +86,8 @@ def make_request(
     if operands.eager:
         return request
     return request._replace(
-        setting=setting_of(x, values[0] if value_shape else None, operands.values)
+        setting=setting_of(x, values[0] if value_shape else None, operands.values),
+        hazards=hazards_of(op, [values[0] if values else None, *operands.values]),
     )
 
 

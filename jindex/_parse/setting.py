@@ -2,11 +2,12 @@
 
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from jindex._parse.entries import History, Setting, Stencil
+from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import REPEATABLE, transforms, unwrapped
 
 _MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
@@ -50,12 +51,44 @@ def _stencil(value: Any, x: Any) -> Stencil:
     return Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
+def sources_of(array: Any, is_large: Callable[[Dim, Dim], Any]) -> list[Any]:
+    """The large arrays that `array` is computed from, by way of small ones alone."""
+    array, _ = unwrapped(array)
+    pending = [array]
+    sources: list[Any] = []
+    seen: set[int] = set()
+    for tracer in pending:
+        eqn = getattr(tracer, "parent", None)
+        if eqn and id(eqn) not in seen and len(seen) < _MOST_EQUATIONS:
+            seen.add(id(eqn))
+            for source in eqn.in_tracers:
+                (sources if is_large(source.size, array.size) else pending).append(source)
+    return sources
+
+
+def is_overwritten(x: Any) -> bool:
+    """Whether an array has been made from `x` that could take over its buffer."""
+    return any(out.aval.size == x.size for eqn in _users(x) for out in eqn.outvars)
+
+
+def is_in_loop(x: Any) -> bool:
+    return _traced_for(x) in ("scan", "fori_loop", "while_body")
+
+
+def _users(x: Any) -> list[Any]:
+    recent = getattr(getattr(x._trace, "frame", None), "tracing_eqns", [])[-_MOST_EQUATIONS:]
+    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
+    return [eqn for eqn in equations if any(used is x for used in getattr(eqn, "in_tracers", ()))]
+
+
+def _traced_for(x: Any) -> str | None:
+    frame = getattr(x._trace, "frame", None)
+    return getattr(getattr(frame, "debug_info", None), "traced_for", None)
+
+
 def _is_argument(x: Any) -> bool:
     """Whether `x` is an input of a `jit` that is being traced."""
-    if getattr(x, "parent", True) is not None:
-        return False
-    frame = getattr(x._trace, "frame", None)
-    return getattr(getattr(frame, "debug_info", None), "traced_for", None) == "jit"
+    return getattr(x, "parent", True) is None and _traced_for(x) == "jit"
 
 
 def _history(x: Any) -> History:
@@ -70,9 +103,4 @@ def _history(x: Any) -> History:
         is_gathered = any(step.primitive.name == "gather" for step in steps)
         return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
-    if not _is_argument(x):
-        return History.USED
-    recent = getattr(x._trace.frame, "tracing_eqns", [])[-_MOST_EQUATIONS:]
-    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
-    is_used = any(used is x for eqn in equations for used in getattr(eqn, "in_tracers", ()))
-    return History.USED if is_used else History.UNTOUCHED
+    return History.UNTOUCHED if _is_argument(x) and not _users(x) else History.USED

@@ -24,6 +24,13 @@ READS = ("get", "sum", "mean", "count")
 UPDATES = ("set", "add", "subtract", "multiply", "divide", "power", "min", "max", "apply")
 
 
+class Hazards(NamedTuple):
+    """Places among a call's inputs, where 0 is the value and the operands follow."""
+
+    stale: frozenset[int] = frozenset()  # read from a large array that is overwritten by now
+    loaded: frozenset[int] = frozenset()  # operands that a loop reads from a large array
+
+
 class Request(NamedTuple):
     shape: Shape
     dtype: DType
@@ -37,6 +44,7 @@ class Request(NamedTuple):
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     setting: Setting = Setting()
+    hazards: Hazards = Hazards()
 
 
 def fitted(request: Request) -> Selection:
