@@ -84,6 +84,65 @@ def test_at_most_one_check_and_none_that_can_be_proved(function, checks):
     assert names.count("jindex_check") == checks
 
 
+def in_a_branch(x, i):
+    return jax.lax.cond(i < 6, lambda: read(x, i), lambda: x[0])
+
+
+def on_a_tensor(x, i):
+    tensor = jx.Tensor(x)
+    tensor[i] += 1
+    return tensor.array
+
+
+@pytest.mark.parametrize(
+    ("function", "checks"),
+    [
+        (lambda x, i: jx.setitem(x, i, 2 * read(x, i)), 1),
+        (lambda x, i: read(x, i - 1) + read(2 * x, i - 1), 1),
+        (lambda x, i: read(x, i[None] + 1) + read(x, 1 + i[None]), 1),
+        (lambda x, i: read(x, i) + read(x, -i) + read(jnp.outer(x, x), (i, -i)), 2),
+        (lambda x, i: jax.vmap(lambda k: read(x, k) + read(x, k))(jnp.stack([i, i])), 1),
+        (lambda x, i: jax.lax.fori_loop(0, 2, lambda _, x: jx.setitem(x, i, read(x, i)), x), 1),
+        (on_a_tensor, 1),
+        (lambda x, i: read(x, i) + read(x, i + 1), 2),
+        (lambda x, i: read(x, i) + read(x[:5], i), 2),
+        (lambda x, i: read(x, i) + jx.getitem(x, i, wrap_negative_indices=False), 2),
+        (lambda x, i: read(x, i.astype(np.int8)) + read(x, i), 2),
+        (lambda x, i: in_a_branch(x, i) + read(x, i), 2),
+    ],
+)
+def test_an_index_is_checked_once_for_each_range(function, checks):
+    assert primitives(function, X, np.int32(1)).count("jindex_check") == checks
+    with raises_when_run():
+        jax.jit(function)(X, np.int32(99)).block_until_ready()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_shared_check_fires_though_its_own_call_is_unused(name):
+    def function(x, i):
+        unused = [read(x, i), read(x[:1], i)]
+        return [PROGRAMS[name](x, i), *unused][0]
+
+    jax.block_until_ready(jax.jit(function)(X, 0))
+    with raises_when_run(r"jindex: index (window\()?9"):
+        jax.block_until_ready(jax.jit(function)(X, 9))
+
+
+def test_a_shared_check_fires_in_a_gradient_that_needs_no_index():
+    def loss(x, i):
+        unused = read(x, i)
+        return [jx.at(x)[i].add(1).sum(), unused][0]
+
+    for gradient in (jax.jit(jax.grad(loss)), jax.grad(jax.jit(loss))):
+        assert gradient(X, 1).tolist() == [1] * 6
+        with raises_when_run():
+            gradient(X, 9).block_until_ready()
+
+
+def test_a_call_that_names_a_mode_does_not_keep_an_earlier_check_alive():
+    assert jax.jit(lambda i: [read(X, i), jx.getitem(X, i, mode="clip")][1])(9) == 5
+
+
 def test_the_default_mode_is_part_of_the_cache_key():
     function = jax.jit(read)
     for mode, expected in (("clip", 5), ("wrap", 3)):

@@ -10,7 +10,7 @@ from jax import lax
 
 from jindex._dispatch.requests import as_array
 from jindex._lower.check import Claim
-from jindex._parse.tracers import proved_distance
+from jindex._parse.forms import proved_distance
 from jindex._plan.builder import accumulator
 
 _BAD_STEP = (

@@ -9,14 +9,14 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
-from jindex._dispatch.hazards import places_to_fence
+from jindex._dispatch.hazards import slots_to_fence
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._plan.costs import costs_for
-from jindex._plan.ops import SUMS, Combine, Fold, Op, Walk
+from jindex._plan.ops import SUMS, Check, Combine, Fold, Op, Walk
 from jindex._plan.plan import Plan
-from jindex._plan.request import READS, Request, fitted, make_plan
+from jindex._plan.request import READS, VALUE, Request, fitted, make_plan
 
 Program = Callable[..., Any]
 # Inlined while tracing, a program hides nothing from proofs. Newer JAX inlines later for True.
@@ -32,7 +32,7 @@ class Task:
     has_value: bool
     op: str
     out_sharding: Any
-    fenced: frozenset[int]  # places among the value and the operands
+    fenced: frozenset[int]  # as in `Hazards`
     request: Request = field(compare=False)
     around_function: Program | None = None  # stands in for the plans of an `apply`
 
@@ -59,7 +59,7 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
 def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
-    out_sharding, fenced = request.options.out_sharding, places_to_fence(request.hazards, plain)
+    out_sharding, fenced = request.options.out_sharding, slots_to_fence(request.hazards, plain)
     return Task(plain, functional, has_value, request.op, out_sharding, fenced, request)
 
 
@@ -185,17 +185,26 @@ def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any)
             results.append(run(task.plain, context, x, value))
         else:
             results.append(_switched_by_autodiff(task, x, value, operands))
-    if not facts:  # with jit disabled, a NumPy array may have passed straight through
-        return [r if isinstance(r, jax.Array) else jax.numpy.array(r) for r in results]
-    token = check(facts)
-    return [tie(token, result) for result in results]
+    own = [check(facts)] if facts else []
+    return [_tied(own + _shared(task, operands), r) for task, r in zip(tasks, results, strict=True)]
+
+
+def _shared(task: Task, operands: Any) -> list[Any]:
+    return [operands[t.slot] for op in task.plain.ops if isinstance(op, Check) for t in op.shared]
+
+
+def _tied(tokens: list[Any], result: Any) -> Any:
+    for token in tokens:
+        result = tie(token, result)
+    # With jit disabled, a NumPy array may have passed straight through.
+    return result if isinstance(result, jax.Array) else jax.numpy.array(result)
 
 
 def _fenced(task: Task, value: Any, operands: Any) -> tuple[Any, Any]:
-    inputs = [value, *operands]
-    for place in sorted(task.fenced):
-        inputs[place] = materialised(task.plain.costs.fence, inputs[place])
-    return inputs[0], tuple(inputs[1:])
+    inputs = [*operands, value]
+    for slot in sorted(task.fenced):
+        inputs[slot] = materialised(task.plain.costs.fence, inputs[slot])
+    return inputs[VALUE], tuple(inputs[:VALUE])
 
 
 def _switched_by_autodiff(task: Task, x: Any, value: Any, operands: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
 from jindex._normalise.chains import normalise
+from jindex._parse.checked import earlier_checks
 from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, Shape
 from jindex._parse.index import parse_index
 from jindex._parse.items import converts_itself
@@ -76,6 +77,7 @@ def make_request(
     value_shape, value_dtype = (values[0].shape, values[0].dtype) if values else (None, None)
     # What a concrete mask's count may decide; see `parse_mask`.
     hint = () if options.size is not None else None if op == "get" else value_shape or ()
+    first_slot = len(operands.values)  # any before it are those of a pytree's other leaves
     links = parse_chain(x.shape, chain, options, operands, hint)
     exponents = None
     if op == "power" and dtype.kind == "i":
@@ -85,9 +87,11 @@ def make_request(
         return request._replace(setting=Setting(may_loop=False))
     if operands.eager:
         return request
+    indices = dict(enumerate(operands.values[first_slot:], first_slot))
     return request._replace(
-        setting=setting_of(x, values[0] if value_shape else None, operands.values),
-        hazards=hazards_of(op, [values[0] if values else None, *operands.values]),
+        setting=setting_of(x, values[0] if value_shape else None, list(indices.values())),
+        hazards=hazards_of(op, values[0] if values else None, indices),
+        checked=earlier_checks(indices, operands),
     )
 
 

@@ -73,6 +73,15 @@ class Operand(NamedTuple):
         return f"i{self.slot}"
 
 
+class Checked(NamedTuple):
+    """An earlier call checks at run time that the operand in `slot` is from `low` to `high`."""
+
+    slot: int
+    low: int
+    high: int
+    token: Operand
+
+
 class Run(NamedTuple):
     """A constant index array that advances by a fixed step along each of its axes."""
 

@@ -1,16 +1,15 @@
 """What a trace shows of the program around a call. A wrong guess here changes no result."""
 
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
-from jindex._parse.tracers import REPEATABLE, transforms, unwrapped
+from jindex._parse.forms import REPEATABLE
+from jindex._parse.tracers import MOST_EQUATIONS, recent_equations, transforms, unwrapped
 
-_MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
 # An instruction or two for each element.
 _SIMPLE = REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
@@ -41,7 +40,7 @@ def _stencil(value: Any, x: Any) -> Stencil:
     seen: set[int] = set()
     for tracer in pending:
         eqn = getattr(tracer, "parent", None)
-        if eqn and tracer is not x and id(eqn) not in seen and len(seen) < _MOST_EQUATIONS:
+        if eqn and tracer is not x and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
             seen.add(id(eqn))
             reads += any(source is x for source in eqn.in_tracers)
             is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
@@ -59,7 +58,7 @@ def sources_of(array: Any, is_large: Callable[[Dim, Dim], Any]) -> list[Any]:
     seen: set[int] = set()
     for tracer in pending:
         eqn = getattr(tracer, "parent", None)
-        if eqn and id(eqn) not in seen and len(seen) < _MOST_EQUATIONS:
+        if eqn and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
             seen.add(id(eqn))
             for source in eqn.in_tracers:
                 (sources if is_large(source.size, array.size) else pending).append(source)
@@ -76,9 +75,7 @@ def is_in_loop(x: Any) -> bool:
 
 
 def _users(x: Any) -> list[Any]:
-    recent = getattr(getattr(x._trace, "frame", None), "tracing_eqns", [])[-_MOST_EQUATIONS:]
-    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
-    return [eqn for eqn in equations if any(used is x for used in getattr(eqn, "in_tracers", ()))]
+    return [eqn for eqn in recent_equations(x._trace) if any(used is x for used in eqn.in_tracers)]
 
 
 def _traced_for(x: Any) -> str | None:

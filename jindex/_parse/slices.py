@@ -8,6 +8,7 @@ import numpy as np
 
 from jindex._parse import concrete
 from jindex._parse.entries import Dim, Entry, Marker, OpenSlice, Positions, Span, Trust
+from jindex._parse.forms import proved_distance
 from jindex._parse.items import (
     PLAIN_BOUNDS,
     TRACED,
@@ -19,7 +20,6 @@ from jindex._parse.items import (
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.positions import unseen_operand
-from jindex._parse.tracers import proved_distance
 from jindex._parse.window import Window
 
 

@@ -1,11 +1,12 @@
-"""What can be proved from a trace. Only this module and `setting` look inside tracers.
+"""What a trace shows of how a value was made. Only this stage looks inside tracers.
 
 Every answer has a safe "don't know": if JAX changes its tracers, jindex proves less and asks for
 `size`, but it stays right.
 """
 
 import os
-from collections.abc import Hashable
+import weakref
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,18 +16,8 @@ from jax.extend import core
 with jax.core.eval_context():
     _EAGER = core.find_top_trace(())
 
-# An integer expression as {atom: coefficient}, modulo its dtype's range. Atom 0 is the number 1.
-_Form = dict[int, int]
-
-_DEEPEST = 48
-_REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
-# Equal inputs give equal outputs, so that `starts[k]` written twice is one atom.
-REPEATABLE = _REARRANGING | frozenset(
-    {"abs", "add", "and", "clamp", "concatenate", "div", "dynamic_slice", "eq", "gather", "ge"}
-    | {"gt", "le", "lt", "max", "min", "mul", "ne", "neg", "or", "rem", "select_n", "sign"}
-    | {"slice", "sub"}
-)
-_REPEATABLE_CALLS = frozenset({"_where", "clip", "floor_divide", "remainder"})
+MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
+REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
 
 # Calls into JAX's own functions that say more by their names than by their bodies.
 _TELLING_CALLS = frozenset({"_randint", "remainder"})
@@ -45,11 +36,22 @@ def is_staging() -> bool:
 
 def transforms() -> list[str]:
     """The running traces, innermost first."""
-    trace, names = core.find_top_trace(()), []
+    return [type(trace).__name__ for trace in _traces()]
+
+
+def _traces() -> Iterator[Any]:
+    trace = core.find_top_trace(())
     while trace is not None:
-        names.append(type(trace).__name__)
+        yield trace
         trace = getattr(trace, "parent_trace", None)
-    return names
+
+
+def recent_equations(trace: Any = None) -> list[Any]:
+    """The last few operations that `trace` has recorded, or else the innermost that records."""
+    trace = trace or next((trace for trace in _traces() if hasattr(trace, "frame")), None)
+    recent = getattr(getattr(trace, "frame", None), "tracing_eqns", [])[-MOST_EQUATIONS:]
+    equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
+    return [eqn for eqn in equations if hasattr(eqn, "in_tracers")]
 
 
 def counting_axis(tracer: Any) -> int | None:
@@ -58,7 +60,7 @@ def counting_axis(tracer: Any) -> int | None:
     if len(long_axes) != 1 or tracer.dtype.itemsize < 4:
         return None
     source = tracer
-    while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _REARRANGING:
+    while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in REARRANGING:
         if eqn.primitive.name == "transpose" or eqn.params.get("dimensions") is not None:
             return None
         source = eqn.in_tracers[0]
@@ -132,24 +134,6 @@ def origin_of(value: Value) -> Any:
     return origin_of(Value(jaxpr.outvars[output], _Call(jaxpr, inputs)))
 
 
-def proved_distance(start: Any, stop: Any) -> int | None:
-    """`stop - start` for two traced integers, up to overflow, if it does not depend on them."""
-    (start, start_lanes), (stop, stop_lanes) = unwrapped(start), unwrapped(stop)
-    # The same array can stand for two different scalars under nested vmaps.
-    if start_lanes != stop_lanes:
-        return None
-    dtype = np.promote_types(start.dtype, stop.dtype)
-    if dtype not in (start.dtype, stop.dtype):
-        return None
-    forms = _Forms()
-    difference = _sum(forms.converted(start, dtype, 0), -1, forms.converted(stop, dtype, 0), 1)
-    if difference.keys() - {0}:
-        return None
-    half = 1 << (8 * dtype.itemsize - 1)
-    distance = (difference.get(0, 0) + half) % (2 * half) - half
-    return None if distance == -half else distance
-
-
 def unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
     """The value under `vmap`'s and autodiff's wrappers, and how it is batched."""
     lanes = []
@@ -164,75 +148,3 @@ def unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
         else:
             break
     return tracer, lanes
-
-
-def _sum(a: _Form, a_factor: int, b: _Form, b_factor: int) -> _Form:
-    total = {atom: a_factor * a.get(atom, 0) + b_factor * b.get(atom, 0) for atom in a | b}
-    return {atom: coefficient for atom, coefficient in total.items() if coefficient}
-
-
-class _Forms:
-    """Reduces tracers to linear forms over shared atoms."""
-
-    def __init__(self) -> None:
-        self._atoms: dict[Hashable, int] = {}
-        self._seen: dict[int, tuple[Any, _Form]] = {}  # holds each value, so that ids stay unique
-
-    def converted(self, value: Any, dtype: Any, depth: int) -> _Form:
-        form = self._of(value, depth)
-        if value.dtype == dtype:
-            return form
-        if form.keys() <= {0} and np.can_cast(value.dtype, dtype) and dtype.kind in "iu":
-            return {0: int(np.array(form.get(0, 0) % 2**64, np.uint64).astype(value.dtype))}
-        return self._atom("convert", value.dtype, dtype, frozenset(form.items()))
-
-    def _atom(self, *key: Hashable) -> _Form:
-        return {self._atoms.setdefault(key, len(self._atoms) + 1): 1}
-
-    def _of(self, value: Any, depth: int) -> _Form:
-        identity = getattr(value, "val", value) if hasattr(value, "parent") else value
-        if id(identity) not in self._seen:
-            form = self._derive(value, depth + 1) if depth < _DEEPEST else None
-            form = self._atom(id(identity)) if form is None else form
-            self._seen[id(identity)] = identity, form
-        return self._seen[id(identity)][1]
-
-    def _derive(self, value: Any, depth: int) -> _Form | None:
-        if not isinstance(value, jax.core.Tracer):
-            is_integer = np.shape(value) == () and np.asarray(value).dtype.kind in "iu"
-            return {0: int(value)} if is_integer else None
-        tracer: Any = value
-        if not hasattr(tracer, "parent"):
-            return None
-        if isinstance(tracer.val, core.Literal):
-            return self._of(tracer.val.val, depth)
-        if tracer.parent is None:
-            closed_over = tracer.get_const()
-            return None if closed_over is None else self._of(closed_over, depth)
-        return self._of_equation(tracer.parent, tracer.dtype, depth)
-
-    def _of_equation(self, eqn: Any, dtype: Any, depth: int) -> _Form | None:
-        name, inputs = eqn.primitive.name, eqn.in_tracers
-        if name == "convert_element_type":
-            return self.converted(inputs[0], dtype, depth)
-        is_known_call = name == "jit" and eqn.params["name"] in _REPEATABLE_CALLS
-        if eqn.effects or len(eqn.outvars) != 1 or not (name in REPEATABLE or is_known_call):
-            return None
-        forms = [self._of(tracer, depth) for tracer in inputs]
-        operation = name, tuple(eqn.params.items()), tuple((t.shape, t.dtype) for t in inputs)
-        if dtype.kind in "iu" and all(tracer.dtype == dtype for tracer in inputs):
-            if name in ("add", "sub"):
-                return _sum(forms[0], 1, forms[1], 1 if name == "add" else -1)
-            if name == "neg":
-                return _sum(forms[0], -1, {}, 0)
-            if name == "mul":
-                for factor, other in (forms, forms[::-1]):
-                    if factor.keys() <= {0}:
-                        return _sum(other, factor.get(0, 0), {}, 0)
-            if name in _REARRANGING:
-                moved: _Form = {}
-                for atom, coefficient in forms[0].items():
-                    term = self._atom(operation, atom) if atom else {0: 1}
-                    moved = _sum(moved, 1, term, coefficient)
-                return moved
-        return self._atom(operation, *(frozenset(form.items()) for form in forms))

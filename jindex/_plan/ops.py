@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import dataclass_transform
 
 from jindex._normalise.expressions import Affine, Length, Requirement, Within, axis_name
-from jindex._parse.entries import Dim, DType, Shape
+from jindex._parse.entries import Dim, DType, Operand, Shape
 from jindex._plan.costs import Fence
 
 # For each axis of an array, the result axis that it runs along. None is an axis of length 1.
@@ -99,6 +99,7 @@ class Check(Op):
     """Raise from the running program unless each requirement holds."""
 
     requirements: tuple[Requirement, ...]
+    shared: tuple[Operand, ...] = ()  # the tokens of earlier checks, which cover the rest
 
 
 class Full(Op):

@@ -1,7 +1,7 @@
 """From all that is static about a call to its plan."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -10,7 +10,7 @@ from jindex._normalise.expressions import Least, Length, Requirement
 from jindex._normalise.lengths import fit_read, fit_reduction, fit_write
 from jindex._normalise.selection import Selection
 from jindex._parse.concrete import position_dtype
-from jindex._parse.entries import DType, Link, Operand, Setting, Shape
+from jindex._parse.entries import Checked, DType, Link, Operand, Setting, Shape
 from jindex._parse.options import Options
 from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
@@ -22,10 +22,11 @@ from jindex._plan.write import write
 
 READS = ("get", "sum", "mean", "count")
 UPDATES = ("set", "add", "subtract", "multiply", "divide", "power", "min", "max", "apply")
+VALUE = -1
 
 
 class Hazards(NamedTuple):
-    """Places among a call's inputs, where 0 is the value and the operands follow."""
+    """Slots of operands, and `VALUE` for the value."""
 
     stale: frozenset[int] = frozenset()  # read from a large array that is overwritten by now
     loaded: frozenset[int] = frozenset()  # operands that a loop reads from a large array
@@ -45,6 +46,7 @@ class Request(NamedTuple):
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     setting: Setting = Setting()
     hazards: Hazards = Hazards()
+    checked: tuple[Checked, ...] = ()
 
 
 def fitted(request: Request) -> Selection:
@@ -68,7 +70,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         costs = costs.for_apply()
     b = Builder(costs, has_tangent, request.setting)
     if requirements:
-        b.emit(ops.Check, requirements=tuple(dict.fromkeys(requirements)))
+        _emit_check(b, requirements, request.checked)
 
     x = Wire("x", request.shape, request.dtype)
     value = None
@@ -100,6 +102,20 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         costs,
         b.is_for_tangents,
     )
+
+
+def _emit_check(
+    b: Builder, requirements: tuple[Requirement, ...], checked: tuple[Checked, ...]
+) -> None:
+    tokens: dict[Any, Operand] = {(c.slot, c.low, c.high): c.token for c in checked}
+    covered = {
+        fact: token
+        for fact in requirements
+        if type(fact.value) is Operand
+        and (token := tokens.get((fact.value.slot, fact.low, fact.high)))
+    }
+    left = dict.fromkeys(fact for fact in requirements if fact not in covered)
+    b.emit(ops.Check, requirements=tuple(left), shared=tuple(covered.values()))
 
 
 def _lengths(request: Request) -> tuple[Length, ...]:
