@@ -44,7 +44,7 @@ def _stencil(value: Any, x: Any) -> Stencil:
             seen.add(id(eqn))
             reads += any(source is x for source in eqn.in_tracers)
             is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
-            pending += [source for source in eqn.in_tracers if source.size == value.size]
+            pending += [source for source in eqn.in_tracers if _size(source) == value.size]
     if reads < 2:
         return Stencil.SINGLE if reads else Stencil.UNRELATED if seen else Stencil.NONE
     return Stencil.SIMPLE if is_simple else Stencil.COSTLY
@@ -61,17 +61,22 @@ def sources_of(array: Any, is_large: Callable[[Dim, Dim], Any]) -> list[Any]:
         if eqn and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
             seen.add(id(eqn))
             for source in eqn.in_tracers:
-                (sources if is_large(source.size, array.size) else pending).append(source)
+                (sources if is_large(_size(source), array.size) else pending).append(source)
     return sources
 
 
 def is_overwritten(x: Any) -> bool:
     """Whether an array has been made from `x` that could take over its buffer."""
-    return any(out.aval.size == x.size for eqn in _users(x) for out in eqn.outvars)
+    results = (result for eqn in _users(x) for result in eqn.outvars)
+    return any(_size(result) == x.size and result.aval.dtype == x.dtype for result in results)
 
 
 def is_in_loop(x: Any) -> bool:
     return _traced_for(x) in ("scan", "fori_loop", "while_body")
+
+
+def _size(item: Any) -> Dim:
+    return getattr(item.aval, "size", 0)  # not all that is traced is an array
 
 
 def _users(x: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import pytest
 
 import jindex as jx
 from jindex._plan.costs import CPU
-from tests.support import assert_same, primitives, raises_when_run
+from tests.support import assert_same, primitives, raises_when_run, randomised
 
 SIZE = 5000
 needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA copies regardless")
@@ -100,6 +100,38 @@ def test_a_read_of_the_latest_array_is_left_to_fuse():
         return a
 
     assert "optimization_barrier" not in primitives(twice, jnp.zeros((100, 50)), 1)
+
+
+def test_keys_can_be_swapped():
+    keys = jax.random.split(jax.random.key(0), SIZE)
+    swapped, _ = jax.jit(functools.partial(swap, jx))(keys, None, 1, 2)
+    assert_same(jax.random.key_data(swapped[:3]), np.asarray(jax.random.key_data(keys))[[0, 2, 1]])
+
+
+@randomised
+def test_a_loop_of_dependent_accesses_agrees_with_numpy_or_raises_as_it_does(rng):
+    script = [[rng.int(0, 99) for _ in range(4)] for _ in range(6)]
+
+    def step(ix, a, b, i, j):
+        tables, known = [a, b], [i, j]
+        for kind, table, index, value in script:
+            index = known[index % len(known)] + int(kind % 5 == 0)
+            if kind % 2:
+                tables[table % 2] = ix.setitem(tables[table % 2], index, known[-1 - value % 2])
+            else:
+                known.append(ix.getitem(tables[table % 2], index))
+        return ix.setitem(tables[0], 0, sum(known) % SIZE), tables[1]
+
+    a, b = expected = rng.integers(-SIZE, rng.pick(SIZE, 1.2 * SIZE), (2, SIZE), np.int32)
+    program = jax.jit(functools.partial(looped, step))
+    try:
+        for i in range(9):
+            expected = step(Numpy, *expected, i, 20 - i)
+    except IndexError:
+        with raises_when_run():
+            jax.block_until_ready(program(a, b))
+    else:
+        jax.tree.map(assert_same, program(a, b), expected)
 
 
 def test_the_gradient_of_swaps_is_their_reverse():
