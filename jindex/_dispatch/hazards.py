@@ -6,7 +6,7 @@ keeps the read valid with a copy of the whole array, in each step of a loop.
 
 from typing import Any
 
-from jindex._parse.setting import is_in_loop, is_overwritten, sources_of
+from jindex._parse.setting import is_loaded_in_loop, is_stale
 from jindex._plan import ops
 from jindex._plan.costs import CPU
 from jindex._plan.plan import Plan
@@ -14,12 +14,10 @@ from jindex._plan.request import READS, VALUE, Hazards
 
 
 def hazards_of(op: str, value: Any, indices: dict[int, Any]) -> Hazards:
-    inputs = {**indices, VALUE: value}
-    sources = [(slot, sources_of(array, CPU.fence_for)) for slot, array in inputs.items()]
-    stale = [n for n, found in sources if op not in READS and any(map(is_overwritten, found))]
+    written = {} if op in READS else {**indices, VALUE: value}
     return Hazards(
-        stale=frozenset(stale),
-        loaded=frozenset(n for n, found in sources if n != VALUE and any(map(is_in_loop, found))),
+        stale=frozenset(n for n, array in written.items() if is_stale(array, CPU.fence_for)),
+        loaded=frozenset(n for n, i in indices.items() if is_loaded_in_loop(i, CPU.fence_for)),
     )
 
 

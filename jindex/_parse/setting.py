@@ -10,6 +10,7 @@ from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.forms import REPEATABLE
 from jindex._parse.tracers import MOST_EQUATIONS, recent_equations, transforms, unwrapped
 
+_IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
 # An instruction or two for each element.
 _SIMPLE = REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
@@ -50,10 +51,27 @@ def _stencil(value: Any, x: Any) -> Stencil:
     return Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
-def sources_of(array: Any, is_large: Callable[[Dim, Dim], Any]) -> list[Any]:
+def is_stale(array: Any, is_large: _IsLarge) -> bool:
+    """Whether `array` is read from a large one, whose buffer a later array could take over."""
+    sources = {id(source): source for source in _sources(array, is_large)}
+    return bool(sources) and any(
+        _size(result) == used.size and result.aval.dtype == used.dtype
+        for eqn in recent_equations(unwrapped(array)[0]._trace)
+        for used in eqn.in_tracers
+        if id(used) in sources
+        for result in eqn.outvars
+    )
+
+
+def is_loaded_in_loop(array: Any, is_large: _IsLarge) -> bool:
+    """Whether the body of a loop reads `array` from a large one."""
+    is_in_loop = _traced_for(unwrapped(array)[0]) in ("scan", "fori_loop", "while_body")
+    return is_in_loop and bool(_sources(array, is_large))
+
+
+def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
     """The large arrays that `array` is computed from, by way of small ones alone."""
-    array, _ = unwrapped(array)
-    pending = [array]
+    pending = [unwrapped(array)[0]]
     sources: list[Any] = []
     seen: set[int] = set()
     for tracer in pending:
@@ -61,30 +79,16 @@ def sources_of(array: Any, is_large: Callable[[Dim, Dim], Any]) -> list[Any]:
         if eqn and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
             seen.add(id(eqn))
             for source in eqn.in_tracers:
-                (sources if is_large(_size(source), array.size) else pending).append(source)
+                (sources if is_large(_size(source), _size(pending[0])) else pending).append(source)
     return sources
-
-
-def is_overwritten(x: Any) -> bool:
-    """Whether an array has been made from `x` that could take over its buffer."""
-    results = (result for eqn in _users(x) for result in eqn.outvars)
-    return any(_size(result) == x.size and result.aval.dtype == x.dtype for result in results)
-
-
-def is_in_loop(x: Any) -> bool:
-    return _traced_for(x) in ("scan", "fori_loop", "while_body")
 
 
 def _size(item: Any) -> Dim:
     return getattr(item.aval, "size", 0)  # not all that is traced is an array
 
 
-def _users(x: Any) -> list[Any]:
-    return [eqn for eqn in recent_equations(x._trace) if any(used is x for used in eqn.in_tracers)]
-
-
 def _traced_for(x: Any) -> str | None:
-    frame = getattr(x._trace, "frame", None)
+    frame = getattr(getattr(x, "_trace", None), "frame", None)
     return getattr(getattr(frame, "debug_info", None), "traced_for", None)
 
 
@@ -105,4 +109,7 @@ def _history(x: Any) -> History:
         is_gathered = any(step.primitive.name == "gather" for step in steps)
         return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
-    return History.UNTOUCHED if _is_argument(x) and not _users(x) else History.USED
+    if not _is_argument(x):
+        return History.USED
+    is_used = any(used is x for eqn in recent_equations(x._trace) for used in eqn.in_tracers)
+    return History.USED if is_used else History.UNTOUCHED
