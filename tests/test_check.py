@@ -139,6 +139,29 @@ def test_a_shared_check_fires_in_a_gradient_that_needs_no_index():
             gradient(X, 9).block_until_ready()
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+@pytest.mark.parametrize("shift", [1, -2, 121, 127])
+def test_a_shifted_index_is_checked_as_it_is_computed(dtype, shift):
+    shift, limits = np.asarray(shift).astype(dtype), np.iinfo(dtype)
+    program = jax.jit(lambda i: read(X, i + shift))
+    for position in np.array([-7, -6, 5, 6, limits.min, limits.max]).astype(dtype):
+        index = np.array([0, position], dtype) - shift
+        if -6 <= int(position) < 6:
+            assert program(index).tolist() == [0, X[position]]
+        else:
+            with raises_when_run(f"index {position} is"):
+                program(index).block_until_ready()
+
+
+def test_neighbouring_indices_share_one_pass():
+    program = jax.jit(lambda i: sum(read(X, i + k) for k in (-1, 0, 1)) + read(X[:5], i - 1))
+    assert program.lower(np.arange(4)).compile().as_text().count(" reduce(") == 1
+
+
+def test_an_empty_batch_of_indices_passes():
+    assert jax.jit(jax.vmap(lambda i: read(X, i + 1)))(np.arange(0)).shape == (0,)
+
+
 def test_a_call_that_names_a_mode_does_not_keep_an_earlier_check_alive():
     assert jax.jit(lambda i: [read(X, i), jx.getitem(X, i, mode="clip")][1])(9) == 5
 

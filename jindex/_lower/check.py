@@ -27,12 +27,14 @@ class Claim(NamedTuple):
     error: type[Exception]
     message: str
     details: tuple[Any, ...] = ()
+    shift: int = 0  # a constant term of the value, which neither limit overflows without
 
 
 class _Complaint(NamedTuple):
     error: type[Exception]
     message: str
     arity: int
+    shift: int
 
 
 _Flat = tuple[_Complaint, list[Any]]  # with its value, low, high and details
@@ -46,7 +48,7 @@ def check(claims: Sequence[Claim]) -> Any:
             f"raise without hanging the others. Pass {OTHER_MODES} on the call."
         )
     arrays = [array for c in claims for array in (c.value, c.low, c.high, *c.details)]
-    complaints = tuple(_Complaint(c.error, c.message, 3 + len(c.details)) for c in claims)
+    complaints = tuple(_Complaint(c.error, c.message, 3 + len(c.details), c.shift) for c in claims)
     return _check_p.bind(*arrays, complaints=complaints)
 
 
@@ -62,18 +64,18 @@ def _grouped(items: Sequence[Any], complaints: Sequence[_Complaint]) -> list[lis
 
 
 def _raise_first(*arrays: Any, complaints: Sequence[_Complaint]) -> tuple[()]:
+    """Each claim comes with its shift taken off."""
     for complaint, group in zip(complaints, _grouped(arrays, complaints), strict=True):
         value, low, high, *details = np.broadcast_arrays(*map(np.asarray, group))
         failed = (value < low) | (value > high)
         if failed.any():
-            raise complaint.error(
-                complaint.message.format(*(a[failed][0] for a in (value, *details)))
-            )
+            shown = np.asarray(np.add(value, complaint.shift)), *details
+            raise complaint.error(complaint.message.format(*(a[failed][0] for a in shown)))
     return ()
 
 
 def _check_now(*arrays: Any, complaints: Sequence[_Complaint]) -> jax.Array:
-    _raise_first(*arrays, complaints=complaints)
+    _raise_first(*arrays, complaints=[c._replace(shift=0) for c in complaints])
     return jax.numpy.asarray(True)
 
 
@@ -102,7 +104,7 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
 
     def guarded(*arrays: Any) -> Any:
-        claims = list(zip(complaints, _grouped(arrays, complaints), strict=True))
+        claims = _unshifted(arrays, complaints)
         if devices == 1:  # across devices, this reduction would need an all-gather
             claims = _by_extremes(claims)
         failed = functools.reduce(lax.bitwise_or, (_fails(*group[:3]) for _, group in claims))
@@ -113,6 +115,14 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
     return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
 
 
+def _unshifted(arrays: Sequence[Any], complaints: Sequence[_Complaint]) -> list[_Flat]:
+    """With their shifts taken off, XLA sees that `i` and `i + 1` need the same reduction."""
+    return [
+        (c, [a - a.dtype.type(c.shift) for a in group[:3]] + group[3:] if c.shift else group)
+        for c, group in zip(complaints, _grouped(arrays, complaints), strict=True)
+    ]
+
+
 def _by_extremes(claims: list[_Flat]) -> list[_Flat]:
     """Claims about arrays, as claims about their least and greatest elements.
 
@@ -121,8 +131,10 @@ def _by_extremes(claims: list[_Flat]) -> list[_Flat]:
     summarised = []
     for complaint, (value, low, high, *details) in claims:
         ends = [value]
-        if value.ndim and not (details or low.ndim or high.ndim):
-            ends = lax.reduce([value, value], [high, low], _least_and_greatest, range(value.ndim))
+        if value.ndim and value.size and not (details or low.ndim or high.ndim):
+            limits = np.iinfo(value.dtype)
+            initial = list(np.array([limits.max, limits.min], value.dtype))
+            ends = lax.reduce([value, value], initial, _least_and_greatest, range(value.ndim))
         summarised += [(complaint, [end, low, high, *details]) for end in ends]
     return summarised
 

@@ -70,7 +70,8 @@ def claims(plan: Plan, context: Context) -> list[Claim]:
             value = evaluated(fact.value)
             low, high = evaluated(fact.low, value.dtype), evaluated(fact.high, value.dtype)
             details = tuple(map(evaluated, fact.details))
-            found.append(Claim(value, low, high, fact.error, fact.message, details))
+            shift = fact.value.shift if isinstance(fact.value, Operand) else 0
+            found.append(Claim(value, low, high, fact.error, fact.message, details, shift))
     return found
 
 

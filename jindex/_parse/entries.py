@@ -68,6 +68,8 @@ class Operand(NamedTuple):
     shape: Shape
     dtype: DType
     trust: Trust = Trust.UNSEEN
+    # A constant that it adds to another index. No position on its axis overflows without it.
+    shift: int = 0
 
     def __str__(self) -> str:
         return f"i{self.slot}"

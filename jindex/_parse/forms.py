@@ -40,6 +40,11 @@ def proved_distance(start: Any, stop: Any) -> int | None:
     return None if distance == -half else distance
 
 
+def constant_term(array: Any) -> int:
+    """The 1 in `i + 1`."""
+    return Forms().converted(array, array.dtype, 0).get(0, 0)
+
+
 def _sum(a: _Form, a_factor: int, b: _Form, b_factor: int) -> _Form:
     total = {atom: a_factor * a.get(atom, 0) + b_factor * b.get(atom, 0) for atom in a | b}
     return {atom: coefficient for atom, coefficient in total.items() if coefficient}

@@ -50,9 +50,9 @@ class Operands:
         self.eager = is_eager()
         self.staged = staged or (not self.eager and is_staging())
 
-    def add(self, array: Any, trust: Trust = Trust.UNSEEN) -> Operand:
+    def add(self, array: Any, trust: Trust = Trust.UNSEEN, shift: int = 0) -> Operand:
         self.values.append(array)
-        return Operand(len(self.values) - 1, array.shape, array.dtype, trust)
+        return Operand(len(self.values) - 1, array.shape, array.dtype, trust, shift)
 
     def offset(self, position: int, length: int) -> int | Operand:
         """A position that lies inside an axis of `length`."""

@@ -17,11 +17,12 @@ from jindex._parse.entries import (
     Shape,
     Trust,
 )
+from jindex._parse.forms import constant_term
 from jindex._parse.intervals import proved_range
 from jindex._parse.items import TRACED, canonical_item, map_nested
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
-from jindex._parse.tracers import counting_axis
+from jindex._parse.tracers import counting_axis, unwrapped
 
 # A scattered element costs about as much as this many elements of a full pass.
 _SPARSE = 32
@@ -134,7 +135,15 @@ def unseen_operand(
             trust = Trust.INSIDE
         elif options.wrap_negative and not reach and -length <= low and high < length:
             trust = Trust.CHECKED
+        elif options.rule == "raise":
+            return operands.add(index, shift=_shift(index, length))
     return operands.add(index, trust)
+
+
+def _shift(index: Any, length: int) -> int:
+    array, _ = unwrapped(index)
+    shift = constant_term(array) if array.ndim and array.dtype.kind == "i" else 0
+    return shift if length + abs(shift) <= np.iinfo(index.dtype).max else 0
 
 
 def _widest(index: Any, length: Dim, options: Options) -> Any:
