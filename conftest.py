@@ -11,6 +11,8 @@ import pytest
 import jindex
 
 jax.config.update("jax_num_cpu_devices", 4)
+# The tests run in several processes, and each would claim most of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # JINDEX_FUZZ=20 draws twenty times the examples, afresh on each run.
 _fuzz = int(os.environ.get("JINDEX_FUZZ", "0"))
