@@ -9,11 +9,12 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
-from jindex._dispatch.hazards import slots_to_fence
+from jindex._dispatch.hazards import needs_fences
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
-from jindex._plan.costs import costs_for
+from jindex._parse.entries import Setting
+from jindex._plan.costs import Costs, costs_for
 from jindex._plan.ops import SUMS, Check, Combine, Fold, Op, Walk
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, VALUE, Request, fitted, make_plan
@@ -32,14 +33,17 @@ class Task:
     has_value: bool
     op: str
     out_sharding: Any
-    fenced: frozenset[int]  # as in `Hazards`
+    fenced: frozenset[int]  # of the request's hazards
     request: Request = field(compare=False)
     around_function: Program | None = None  # stands in for the plans of an `apply`
 
 
+def costs_in(setting: Setting) -> Costs:
+    return costs_for(jax.default_backend(), jax.device_count(), setting)
+
+
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    costs = costs_for(jax.default_backend(), jax.device_count(), request.setting)
-    return make_plan(request, costs, requires_grad)
+    return make_plan(request, costs_in(request.setting), requires_grad)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,7 +63,8 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
 def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
-    out_sharding, fenced = request.options.out_sharding, slots_to_fence(request.hazards, plain)
+    fenced = request.hazards if needs_fences(plain) else frozenset()
+    out_sharding = request.options.out_sharding
     return Task(plain, functional, has_value, request.op, out_sharding, fenced, request)
 
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
+from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
 from jindex._parse.checked import earlier_checks
 from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, Shape
@@ -88,10 +89,11 @@ def make_request(
     if operands.eager:
         return request
     indices = dict(enumerate(operands.values[first_slot:], first_slot))
+    setting = setting_of(x, values[0] if value_shape else None, list(indices.values()))
     return request._replace(
-        setting=setting_of(x, values[0] if value_shape else None, list(indices.values())),
-        hazards=hazards_of(op, values[0] if values else None, indices),
-        checked=earlier_checks(indices, operands),
+        setting=setting,
+        hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),
+        checked=() if options.may_cut else earlier_checks(indices, operands),
     )
 
 

@@ -37,17 +37,11 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
 
 def _stencil(value: Any, x: Any) -> Stencil:
     """Whether `value` is computed, elementwise, from reads of `x`, and by what."""
-    pending, reads, is_simple = [value], 0, True
-    seen: set[int] = set()
-    for tracer in pending:
-        eqn = getattr(tracer, "parent", None)
-        if eqn and tracer is not x and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
-            seen.add(id(eqn))
-            reads += any(source is x for source in eqn.in_tracers)
-            is_simple &= eqn.params.get("name", eqn.primitive.name) in _SIMPLE
-            pending += [source for source in eqn.in_tracers if _size(source) == value.size]
+    steps = [] if value is x else _ancestry(value, lambda a: a is not x and _size(a) == value.size)
+    reads = sum(any(source is x for source in eqn.in_tracers) for eqn in steps)
     if reads < 2:
-        return Stencil.SINGLE if reads else Stencil.UNRELATED if seen else Stencil.NONE
+        return Stencil.SINGLE if reads else Stencil.UNRELATED if steps else Stencil.NONE
+    is_simple = all(eqn.params.get("name", eqn.primitive.name) in _SIMPLE for eqn in steps)
     return Stencil.SIMPLE if is_simple else Stencil.COSTLY
 
 
@@ -71,16 +65,24 @@ def is_loaded_in_loop(array: Any, is_large: _IsLarge) -> bool:
 
 def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
     """The large arrays that `array` is computed from, by way of small ones alone."""
-    pending = [unwrapped(array)[0]]
-    sources: list[Any] = []
-    seen: set[int] = set()
+    array, _ = unwrapped(array)
+
+    def is_small(source: Any) -> bool:
+        return not is_large(_size(source), _size(array))
+
+    return [a for eqn in _ancestry(array, is_small) for a in eqn.in_tracers if not is_small(a)]
+
+
+def _ancestry(array: Any, follows: Callable[[Any], bool]) -> list[Any]:
+    """The nearest equations that lead to `array`, through the inputs that `follows` accepts."""
+    pending = [array]
+    found: dict[int, Any] = {}
     for tracer in pending:
         eqn = getattr(tracer, "parent", None)
-        if eqn and id(eqn) not in seen and len(seen) < MOST_EQUATIONS:
-            seen.add(id(eqn))
-            for source in eqn.in_tracers:
-                (sources if is_large(_size(source), _size(pending[0])) else pending).append(source)
-    return sources
+        if eqn and id(eqn) not in found and len(found) < MOST_EQUATIONS:
+            found[id(eqn)] = eqn
+            pending += filter(follows, eqn.in_tracers)
+    return list(found.values())
 
 
 def _size(item: Any) -> Dim:

@@ -25,13 +25,6 @@ UPDATES = ("set", "add", "subtract", "multiply", "divide", "power", "min", "max"
 VALUE = -1
 
 
-class Hazards(NamedTuple):
-    """Slots of operands, and `VALUE` for the value."""
-
-    stale: frozenset[int] = frozenset()  # read from a large array that is overwritten by now
-    loaded: frozenset[int] = frozenset()  # operands that a loop reads from a large array
-
-
 class Request(NamedTuple):
     shape: Shape
     dtype: DType
@@ -45,7 +38,7 @@ class Request(NamedTuple):
     once: bool = False
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     setting: Setting = Setting()
-    hazards: Hazards = Hazards()
+    hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
     checked: tuple[Checked, ...] = ()
 
 
