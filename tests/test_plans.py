@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jindex as jx
+from jindex._plan.costs import CPU
 from tests.strategies import STRATEGIES
 from tests.support import forced, op_names, primitives
 
@@ -36,7 +37,8 @@ MASK = jax.ShapeDtypeStruct((64,), np.bool_)
     ],
 )
 def test_choices(index, op, last, is_view):
-    plan = jx.plan(X, index, op)
+    with forced(CPU):
+        plan = jx.plan(X, index, op)
     assert (op_names(plan) or [None])[-1] == last
     assert plan.is_view == is_view
 
@@ -60,9 +62,11 @@ def test_other_backends_settle_duplicates():
 
 def test_a_cpu_plan_settles_duplicates_when_it_is_lowered_for_another_platform():
     function = jax.jit(lambda x, i: jx.setitem(x, (i, 0), 1, mode="drop"))
-    cpu, cuda = (
-        jax.export.export(function, platforms=[p])(X, INDEX).mlir_module() for p in ("cpu", "cuda")
-    )
+    with forced(CPU):
+        cpu, cuda = (
+            jax.export.export(function, platforms=[p])(X, INDEX).mlir_module()
+            for p in ("cpu", "cuda")
+        )
     assert cpu.count("stablehlo.scatter") < cuda.count("stablehlo.scatter")
 
 
