@@ -90,6 +90,8 @@ def make_request(
         return request
     indices = dict(enumerate(operands.values[first_slot:], first_slot))
     setting = setting_of(x, values[0] if value_shape else None, list(indices.values()))
+    if first_slot:
+        setting = setting._replace(is_index_used=True)
     return request._replace(
         setting=setting,
         hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),

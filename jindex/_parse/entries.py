@@ -59,6 +59,7 @@ class Setting(NamedTuple):
     is_x_constant: bool = False  # of a write's inputs, only the value has a tangent
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index
+    is_index_used: bool = False  # by an earlier operation, which may be another gather
 
 
 class Operand(NamedTuple):

@@ -32,6 +32,7 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
         is_transposed="JaxprTrace" in running,
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or unwrapped(value)[1]),
+        is_index_used=any(index.shape and _is_used(unwrapped(index)[0]) for index in operands),
     )
 
 
@@ -111,7 +112,9 @@ def _history(x: Any) -> History:
         is_gathered = any(step.primitive.name == "gather" for step in steps)
         return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
-    if not _is_argument(x):
-        return History.USED
-    is_used = any(used is x for eqn in recent_equations(x._trace) for used in eqn.in_tracers)
-    return History.USED if is_used else History.UNTOUCHED
+    return History.UNTOUCHED if _is_argument(x) and not _is_used(x) else History.USED
+
+
+def _is_used(array: Any) -> bool:
+    recent = recent_equations(array._trace) if hasattr(array, "parent") else []
+    return any(used is array for eqn in recent for used in eqn.in_tracers)

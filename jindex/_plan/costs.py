@@ -119,7 +119,7 @@ class Costs:
     regathered: float = ALWAYS
     regathered_size: float = 4096
     # XLA stores a gather point by point, so it reads columns down their length. Where that is badly
-    # aliased, an index for each element is quicker, and is never stored. The least size and pitch:
+    # aliased, an index for each element is quicker. The least size and pitch:
     row_order_size: float = ALWAYS
     row_order_pitch_bytes: int = 1024
     # An index that is known in advance is built on the host, if it is small: XLA would compute it

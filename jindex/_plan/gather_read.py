@@ -80,6 +80,10 @@ def gather(
     at, looped, block = address, 0, 0
     if b.requires_grad:
         x, at, looped = _for_transpose(b, x, address)
+    elif b.setting.is_index_used:
+        # XLA stores an index of several numbers if two gathers share it, but recomputes one number.
+        shape, at, _ = flat.merged(b, x, address)
+        x = b.reshape(x, shape)
     if narrow is not None and at.has_points_first:
         block = b.costs.even_block_for(math.prod(at.points_shape), math.prod(at.sizes))
     data = b.emit(

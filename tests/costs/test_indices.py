@@ -116,6 +116,20 @@ def test_aliased_columns_are_gathered_in_row_order(rows):
     assert temporary_bytes(read_twice, x, COLUMNS) < 1.5 * expected.nbytes
 
 
+@pytest.mark.parametrize("is_pytree", [False, True])
+def test_an_index_that_two_reads_share_is_not_stored(is_pytree):
+    def product(a, b, columns):
+        index = s_[:, columns]
+        if is_pytree:
+            return operator.mul(*jx.getitem((a, b), index))
+        return jx.getitem(a, index) * jx.getitem(b, index)
+
+    x = np.tile(X, (8, 1))
+    expected = x[:, COLUMNS] * (x + 1)[:, COLUMNS]
+    assert_same(jax.jit(product)(x, x + 1, COLUMNS), expected)
+    assert temporary_bytes(product, x, x + 1, COLUMNS) < expected.nbytes / 10
+
+
 @pytest.mark.parametrize("op", ["set", "add"])
 def test_rows_of_each_batch_are_written_with_no_transpose_of_the_value(op):
     def write(x, value, rows):
