@@ -72,6 +72,7 @@ STRATEGIES = {
         gathered_accumulator=ALWAYS,
         arranged_gradient_size=0,
     ),
+    "hidden": replace(CPU, hidden_size=0, constant_pass=NEVER, short_run=0, handover=NEVER),
     "threaded": replace(_SPARSE, short_run=0, threaded_size=0),
     "looped": replace(
         _MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_block=0, compact_run=3

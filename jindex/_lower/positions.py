@@ -165,6 +165,8 @@ class Positions:
                 )
             case e.Least(a, b):
                 return lax.min(self.scalar(a), self.scalar(b))
+            case e.Hidden(value):
+                return lax.optimization_barrier(self.scalar(value))
         assert isinstance(table, e.Symbolic)
         return self.scalar(table.size)
 

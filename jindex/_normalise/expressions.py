@@ -130,6 +130,16 @@ class Symbolic(Table):
 
 
 @dataclass(frozen=True)
+class Hidden(Table):
+    """A constant that XLA cannot fold."""
+
+    value: int
+
+    def __str__(self) -> str:
+        return f"hidden({self.value})"
+
+
+@dataclass(frozen=True)
 class Axis:
     """The position along a result axis."""
 

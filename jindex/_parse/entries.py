@@ -42,7 +42,8 @@ class History(enum.IntEnum):
     UNTOUCHED = 0  # an input that nothing has used
     USED = 1  # any other input
     GATHERED = 2
-    COMPUTED = 3
+    FILLED = 3  # a broadcast, which XLA need not store
+    COMPUTED = 4
 
 
 class Setting(NamedTuple):

@@ -106,6 +106,8 @@ def _history(x: Any) -> History:
     source = x
     while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _RELABELLING:
         source = eqn.in_tracers[-1]
+    if eqn and eqn.primitive.name == "broadcast_in_dim":
+        return History.FILLED
     if eqn:
         # A read with a gradient rule of its own is a call.
         steps = getattr(eqn.params.get("call_jaxpr"), "eqns", [eqn])

@@ -52,6 +52,11 @@ class Costs:
     # donated it ties, provided the runs are so short that a sum in place is not vectorised.
     narrow_pass: float = 4
     narrow_run: float = 64
+    # XLA updates a constant window by a pass over all of x, with a branch for each element. With a
+    # start that it cannot see, it works in place. The least size of x:
+    hidden_size: float = ALWAYS
+    # Bound. That pass is as quick where LLVM settles the branch: for whole rows, and short runs.
+    constant_pass: float = 12
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.
     stencil_size: float = ALWAYS
@@ -194,9 +199,10 @@ class Costs:
     def for_dtype(self, dtype: DType) -> "Costs":
         """To scatter a narrow float or a packed int, XLA may convert all of x, in each step."""
         is_native = dtype.itemsize >= (2 if _IS_NEW_XLA else 4) or dtype.kind in "biu"
-        if is_native or self.looped_size == ALWAYS:
+        if is_native:
             return self
-        return replace(ONE_CPU, converted_block=self.converted_block)
+        unlooped = self if self.looped_size == ALWAYS else ONE_CPU
+        return replace(unlooped, converted_block=self.converted_block, hidden_size=ALWAYS)
 
     def for_set(self, elements: Dim) -> "Costs":
         if not _is_static(elements) or elements >= self.handover:
@@ -346,8 +352,10 @@ CPU = Costs(
     sort_cost=64,
     fence="barrier" if _IS_NEW_XLA else "cond",
 )
-# Merging an axis, or looping over it, would gather an array that is sharded along it.
-ONE_CPU = replace(CPU, merged_points=1024, listed_size=1 << 13, row_order_size=1 << 16)
+# Merging an axis, looping over it or hiding a start would gather an array that is sharded along it.
+ONE_CPU = replace(
+    CPU, merged_points=1024, listed_size=1 << 13, row_order_size=1 << 16, hidden_size=1 << 12
+)
 # Where the request allows loops.
 LOOPING = replace(
     ONE_CPU,

@@ -42,8 +42,9 @@ def _computes(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     is_stencil = update == "set" and b.setting.stencil is Stencil.SIMPLE
     # XLA vectorises a sum into one run, and fuses it with the work that makes x.
     is_one_run = b.setting.lanes == 1 and geometry.lengths[1:] == x.shape[1:]
-    is_fused = is_one_run and b.setting.history is History.COMPUTED
-    return (update in SUMS and not is_fused) or (is_stencil and not b.requires_grad)
+    is_fused = is_one_run and b.setting.history >= History.FILLED
+    is_from_x = b.setting.stencil >= Stencil.SINGLE  # any other sum is done in place
+    return (update in SUMS and is_from_x and not is_fused) or (is_stencil and not b.requires_grad)
 
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:

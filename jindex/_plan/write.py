@@ -7,6 +7,7 @@ from jindex._normalise.selection import Selection
 from jindex._parse.values import working_dtype
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
+from jindex._plan.in_place import in_place
 from jindex._plan.read import read
 from jindex._plan.scatter_write import write_points
 from jindex._plan.spread import spread
@@ -25,7 +26,8 @@ def write(
         value = _aligned(b, b.cast(value, working_dtype(x.dtype, value.dtype, update)), selection)
     selection, value = _spread(b, selection, value)
     source = b.reshape(x, selection.source_shape)
-    geometry = survey(selection)
+    geometry = in_place(b, source, survey(selection), update)
+    selection = geometry.selection
     if can_write_view(b, source, geometry, update, value):
         return b.reshape(write_view(b, source, geometry, update, value), x.shape)
     return b.reshape(write_points(b, source, selection, update, value, once), x.shape)

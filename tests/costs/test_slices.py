@@ -144,6 +144,48 @@ def test_a_column_outside_an_argument_follows_the_mode(column, mode):
     assert_same(write(x, x[:, 1]), expected)
 
 
+def kernel_slices(function, *arguments):
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    return set(re.findall(r" ((?:dynamic-)?slice)\(", text))
+
+
+@pytest.mark.parametrize("op", ["add", "subtract", "multiply", "max"])
+@pytest.mark.parametrize("index", [s_[1:-1, 1:-1], s_[:, 100:900], s_[7], s_[7, 9], s_[:, 500]])
+def test_a_loop_updates_a_constant_window_in_place(index, op):
+    """With a static slice in the write's kernel, XLA would pass over all of x."""
+
+    def looped(x, value):
+        return jax.lax.fori_loop(0, 3, lambda i, x: getattr(jx.at(x)[index], op)(value + i), x)
+
+    value, expected = 1 + X[index], X.copy()
+    for i in range(3):
+        expected[index] = getattr(np, "maximum" if op == "max" else op)(expected[index], value + i)
+    assert_same(jax.jit(looped)(X, value), expected)
+    assert kernel_slices(looped, X, value) == {"dynamic-slice"}
+    assert temporary_bytes(looped, X, value) < 1024
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: jx.at(x)[1:-1].add(1),
+        lambda x: jx.at(x)[:, -1].add(1),
+        lambda x: jx.at(x)[1:-1, 100:140].add(1),
+        lambda x: jx.at(jnp.zeros_like(x))[1:-1, 1:-1].add(1),
+    ],
+)
+def test_a_start_stays_visible_where_the_pass_is_quick(write):
+    assert "dynamic_slice" not in primitives(write, X[:, :300])
+
+
+def test_the_gradient_of_a_hidden_window_is_a_static_slice():
+    def pulled_back(cotangent):
+        return jax.vjp(lambda x, v: jx.at(x)[2:9, 3:].add(v), X, X[2:9, 3:])[1](cotangent)
+
+    jax.tree.map(assert_same, jax.jit(pulled_back)(X), (X, X[2:9, 3:]))
+    assert kernel_slices(pulled_back, X) == {"slice"}
+
+
 def test_short_runs_are_added_in_place_to_a_buffer_that_the_program_owns():
     def write(x):
         return jx.at(x)[:, 1].add(1)

@@ -1,0 +1,58 @@
+"""Making XLA update a constant window in place, by hiding where it starts."""
+
+import math
+from dataclasses import replace
+
+from jindex._normalise.expressions import Hidden, of
+from jindex._parse.entries import History, Stencil
+from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import Geometry, moves, survey
+
+
+def in_place(b: Builder, x: Wire, geometry: Geometry, update: str) -> Geometry:
+    """The same selection, with one start hidden if that pays."""
+    cuts = [source for source, n in enumerate(geometry.lengths) if n != x.shape[source]]
+    is_block = bool(cuts) and _is_constant_block(geometry)
+    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, cuts)):
+        return geometry
+    if b.requires_grad:  # a constant window has the better transpose
+        b.is_for_tangents = True
+        return geometry
+    # With the inner starts known, work that is fused with the write is still vectorised.
+    coordinates, start = list(geometry.selection.coordinates), geometry.starts[cuts[0]]
+    coordinates[cuts[0]] += of(Hidden(start.constant)) - start
+    return survey(replace(geometry.selection, coordinates=tuple(coordinates)))
+
+
+def _is_constant_block(geometry: Geometry) -> bool:
+    is_plain = not (geometry.points or geometry.is_strided or geometry.backwards)
+    return is_plain and not (moves(geometry.starts) or geometry.selection.conditions)
+
+
+def _can_gain(b: Builder, x: Wire, update: str) -> bool:
+    """A `set` is in place anyway, and a value that reads x rules that out."""
+    setting = b.setting
+    # Under vmap it is a scatter, whose bounds check can get a small program handed over.
+    least = max(b.costs.hidden_size, b.costs.handover * setting.is_mapped)
+    return (
+        update not in ("set", "apply")
+        and setting.stencil <= Stencil.UNRELATED
+        and setting.history is not History.FILLED
+        and is_at_least(setting.lanes * math.prod(x.shape), least)
+    )
+
+
+def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry, cuts: list[int]) -> bool:
+    costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
+    is_dense = costs.is_dense(costs.constant_pass, math.prod(x.shape), math.prod(lengths))
+    is_long = is_at_least(lengths[-1], costs.short_run)
+    if cuts == [inner] and not is_long:
+        # LLVM skips to the columns at an edge by itself, and an argument is copied in any case.
+        is_edge = geometry.starts[-1].constant in (0, x.shape[-1] - lengths[-1])
+        return not (is_dense or is_edge or b.setting.is_argument)
+    is_whole_rows = is_long and inner not in cuts
+    # It unrolls short runs, and so settles their branches, unless it has to convert them.
+    is_short = costs.is_dense(costs.narrow_run, math.prod(lengths[cuts[-1] :]), 1)
+    is_unrolled = is_short and accumulator(x.dtype) == x.dtype
+    return not (is_dense and (is_whole_rows or is_unrolled))
