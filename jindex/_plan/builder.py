@@ -27,6 +27,11 @@ class Wire(NamedTuple):
         """The result axes along which the array is not merely broadcast."""
         return {axis for axis, n in zip(self.axes, self.shape, strict=True) if n != 1}
 
+    @property
+    def is_narrow(self) -> bool:
+        """XLA computes such a float in float32, and converts it slowly inside any branch."""
+        return bool(accumulator(self.dtype) != self.dtype)
+
     def along(self, axes: Axes) -> "Wire":
         return self._replace(axes=tuple(axes))
 

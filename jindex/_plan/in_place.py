@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import Hidden, of
 from jindex._parse.entries import History, Stencil
-from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, moves, survey
 
@@ -31,13 +31,14 @@ def _is_constant_block(geometry: Geometry) -> bool:
 
 
 def _can_gain(b: Builder, x: Wire, update: str) -> bool:
-    """A `set` is in place anyway, and a value that reads x rules that out."""
+    """A `set` is in place anyway, and a value that reads x rules that out unless it is stored."""
     setting = b.setting
     # Under vmap it is a scatter, whose bounds check can get a small program handed over.
     least = max(b.costs.hidden_size, b.costs.handover * setting.is_mapped)
+    is_stored = x.is_narrow and setting.stencil >= Stencil.SIMPLE  # where others are selected
     return (
         update not in ("set", "apply")
-        and setting.stencil <= Stencil.UNRELATED
+        and (setting.stencil <= Stencil.UNRELATED or is_stored)
         and setting.history is not History.FILLED
         and is_at_least(setting.lanes * math.prod(x.shape), least)
     )
@@ -54,5 +55,5 @@ def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry, cuts: list[int])
     is_whole_rows = is_long and inner not in cuts
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
     is_short = costs.is_dense(costs.narrow_run, math.prod(lengths[cuts[-1] :]), 1)
-    is_unrolled = is_short and accumulator(x.dtype) == x.dtype
+    is_unrolled = is_short and not x.is_narrow
     return not (is_dense and (is_whole_rows or is_unrolled))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jindex._parse.entries import Dim, Shape
 from jindex._plan import ops
-from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry
 from jindex._plan.ops import SUMS, Axes
@@ -84,7 +84,7 @@ def pays_for_write(
     if len(inverse.points.keys) > 1:  # merged, they could not stay sharded
         return False
     if update != "set":
-        is_wide_sum = update in SUMS and accumulator(x.dtype) != x.dtype and not selection.unique
+        is_wide_sum = update in SUMS and x.is_narrow and not selection.unique
         is_apart = is_wide_sum and costs.sums_apart(math.prod(x.shape), selection.size, count)
         return (
             is_apart and not b.requires_grad and costs.is_dense(costs.inverse_sums, length, count)

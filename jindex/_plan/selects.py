@@ -43,8 +43,10 @@ def _computes(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     # XLA vectorises a sum into one run, and fuses it with the work that makes x.
     is_one_run = b.setting.lanes == 1 and geometry.lengths[1:] == x.shape[1:]
     is_fused = is_one_run and b.setting.history >= History.FILLED
-    is_from_x = b.setting.stencil >= Stencil.SINGLE  # any other sum is done in place
-    return (update in SUMS and is_from_x and not is_fused) or (is_stencil and not b.requires_grad)
+    # Any other sum is quicker in place.
+    is_from_x = b.setting.stencil >= (Stencil.SINGLE if b.setting.is_argument else Stencil.SIMPLE)
+    gains = (update in SUMS and is_from_x and not is_fused) or (is_stencil and not b.requires_grad)
+    return gains and not x.is_narrow
 
 
 def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:

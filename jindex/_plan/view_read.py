@@ -7,7 +7,7 @@ from jindex._normalise.expressions import Affine, along, of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import History
 from jindex._plan import ops
-from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, Track, survey
 
@@ -111,7 +111,7 @@ def window_parts(b: Builder, x: Wire, selection: Selection) -> tuple[int, list[S
     """Overlapping windows, cut along their axis into a few parts that each tile x."""
     is_known = not (selection.conditions or any(any(c.lookups()) for c in selection.coordinates))
     # The transpose adds the parts up in the type of x.
-    if not (b.requires_grad and is_known and accumulator(x.dtype) == x.dtype):
+    if not (b.requires_grad and is_known and not x.is_narrow):
         return None
     for axis, length in enumerate(selection.shape):
         if not b.costs.is_dense(b.costs.stacked_window, length, 1):

@@ -5,7 +5,7 @@ import math
 from jindex._normalise.expressions import Affine, Within, along
 from jindex._parse.entries import History, Shape, Stencil
 from jindex._plan import ops, selects
-from jindex._plan.builder import Builder, Wire, accumulator
+from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.geometry import Geometry, folded_shape, folded_window, moves
 from jindex._plan.ops import SUMS
@@ -146,7 +146,7 @@ def _put_flipped(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str
     """A flip is vectorised neither in an update in place, nor fused with the work that follows."""
     written = _put(b, x, new if update == "set" else b.barrier(new), geometry.starts)
     # A gradient would store an array for that fence, which is worth it only in half precision.
-    is_fenced = not b.requires_grad or accumulator(x.dtype) != x.dtype
+    is_fenced = not b.requires_grad or x.is_narrow
     return b.barrier(written) if is_fenced else written
 
 

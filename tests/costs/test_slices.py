@@ -322,6 +322,18 @@ def test_the_value_of_a_stencil_is_fenced(op, function):
     assert "optimization_barrier" in primitives(smoothed, X)
 
 
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_a_half_precision_stencil_is_stored_and_not_selected(op):
+    def summed(x):
+        value = jx.getitem(x, s_[:, 2:]) + jx.getitem(x, s_[:, :-2])
+        return getattr(jx.at(x)[:, 1:-1], op)(value)
+
+    x, expected = X.astype(jnp.bfloat16), X.copy()
+    expected[:, 1:-1] = X[:, 2:] + X[:, :-2] + (op == "add") * X[:, 1:-1]
+    assert_same(jax.jit(summed)(x), expected.astype(x.dtype))
+    assert "pad" not in primitives(summed, x)
+
+
 def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
     def doubled(x):
         return jx.setitem(x, s_[:, 300::-1], 2 * jx.getitem(x, s_[:, :301]))
