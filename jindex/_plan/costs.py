@@ -57,6 +57,7 @@ class Costs:
     hidden_size: float = ALWAYS
     # Bound. That pass is as quick where LLVM settles the branch: for whole rows, and short runs.
     constant_pass: float = 12
+    mapped_run: float = 400  # under vmap it is a scatter, which beats no run that LLVM unrolls
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.
     stencil_size: float = ALWAYS

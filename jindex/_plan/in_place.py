@@ -54,6 +54,7 @@ def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry, cuts: list[int])
         return not (is_dense or is_edge or b.setting.is_argument)
     is_whole_rows = is_long and inner not in cuts
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
-    is_short = costs.is_dense(costs.narrow_run, math.prod(lengths[cuts[-1] :]), 1)
+    longest = costs.mapped_run if b.setting.is_mapped else costs.narrow_run
+    is_short = costs.is_dense(longest, math.prod(lengths[cuts[-1] :]), 1)
     is_unrolled = is_short and not x.is_narrow
     return not (is_dense and (is_whole_rows or is_unrolled))

@@ -144,9 +144,12 @@ class _Writer:
         return b.barrier(data) if is_plain and address.listed and len(address.points) > 1 else data
 
     def _by_row(self, data: Wire, address: ops.Address, rows: ops.Rows) -> Wire:
-        is_same = data.varying.isdisjoint(rows.axes) and not self.b.requires_grad
+        b = self.b
+        is_same = data.varying.isdisjoint(rows.axes) and not b.requires_grad
         steps = (1,) * len(rows.shape) if is_same else rows.shape
-        return self.b.arrange(data, rows.axes + address.axes, steps + address.shape)
+        data = b.arrange(data, rows.axes + address.axes, steps + address.shape)
+        # Fused with the reshape that merges the rows, the value would find positions by division.
+        return data if is_same or b.requires_grad else b.barrier(data)
 
     def _clearing(self, x: Wire, rows: ops.Rows | None) -> tuple[Fence, bool]:
         """The fence for the tangent of a `set`, or else whether it goes through a mask."""
