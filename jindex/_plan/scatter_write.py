@@ -54,6 +54,8 @@ def write_points(
     has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
     if selection.unique and writer.nested and update not in SUMS:
         has_scatter = False  # a nest only sets and sums
+    if selection.unique and x.is_narrow and not b.requires_grad and writer.loops_over_rows():
+        has_scatter = False  # it would round each element alone, where a pass is vectorised
     if is_direct and has_scatter:
         return writer.scatter(update, value)
     return writer.combine(update, once, value)
@@ -83,6 +85,10 @@ class _Writer:
 
     def laid_out(self, value: Wire) -> Wire:
         return self.b.arrange(value, self.address.axes, self.address.shape)
+
+    def loops_over_rows(self) -> bool:
+        is_settled = not self.geometry.selection.conditions
+        return not self.nested and bool(flat.by_rows(self.b, self.x, self.address, is_settled))
 
     def scatter(self, update: str, data: Wire, into: Wire | None = None) -> Wire:
         b, selection, duplicates = self.b, self.geometry.selection, self.duplicates

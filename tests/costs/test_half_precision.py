@@ -112,3 +112,17 @@ def test_a_half_precision_sum_has_one_accumulator(shape, options, op):
     assert_same(jax.jit(write)(x, rows, value), expected)
     accumulator, index = 4 * min(x.size, value.size), 32 * value.size // shape[-1]
     assert CPU.fence == "cond" or temporary_bytes(write, x, rows, value) < accumulator + index
+
+
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA does not loop over such types")
+@pytest.mark.parametrize("op", ["add", "subtract", "max"])
+def test_distinct_columns_are_updated_by_a_pass_and_then_set(op):
+    index = s_[1:, RNG.permutation(1024)[:900]]
+
+    def write(x, value):
+        return getattr(jx.at(x)[index], op)(value)
+
+    x, value, expected = X.astype(jnp.bfloat16), numbered((79, 900)), X.copy()
+    expected[index] = getattr(np, "maximum" if op == "max" else op)(X[index], value)
+    assert_same(jax.jit(write)(x, value.astype(x.dtype)), expected.astype(x.dtype))
+    assert {p for p in primitives(write, x, x[index]) if "scatter" in p} == {"scatter"}
