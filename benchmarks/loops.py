@@ -10,7 +10,7 @@ from jax import lax
 from jax.experimental import checkify
 
 import jindex as jx
-from benchmarks.accesses import data, ints
+from benchmarks.accesses import BF16, F32, data, ints
 from benchmarks.rivals import Native, both
 from benchmarks.timing import Race, jitted_race
 
@@ -22,6 +22,9 @@ def loops():
     for shape in ((20_000,), (400, 400)):
         yield f"300 swaps in a scan, {list(shape)}", functools.partial(swaps, shape)
     yield "300 steps of SGD on rows of two tables", factorisation
+    for dtype in (F32, BF16):
+        name = np.dtype(dtype).name
+        yield f"20 sums into a block in a loop, {name}", functools.partial(block_sums, dtype)
     yield "100 eager row writes into a 64 MB Tensor", tensor_rows
     yield "grad of iterating 128 rows, beside unstack", iteration
 
@@ -67,6 +70,16 @@ def factorisation():
         return lax.scan(step, tables, pairs)[0]
 
     return jitted_race(both(train), (data((5000, 32)), data((3000, 32))), ints(3000, 300, 2))
+
+
+def block_sums(dtype):
+    def forced(ix, x, source):
+        def step(i, x):
+            return ix.add(x, np.s_[200:700, 150:650], source * i.astype(dtype))
+
+        return lax.fori_loop(0, 20, step, x)
+
+    return jitted_race(both(forced), data((900, 900), dtype), data((500, 500), dtype, 1))
 
 
 def tensor_rows():
