@@ -253,6 +253,24 @@ def test_a_slice_write_builds_no_index_the_size_of_its_window(index, width):
         assert all(aval.size < window / 4 for aval in outputs if aval.dtype.kind == "i")
 
 
+@pytest.mark.parametrize("kind", [np.asarray, jnp.asarray])
+@pytest.mark.parametrize(
+    "index", [lambda m: m, lambda m: (2, m[0]), lambda m: (m[:, 0], np.array([4]))]
+)
+def test_a_remembered_parse_follows_each_mask(index, kind):
+    x, rng = np.arange(20, dtype=np.float32).reshape(4, 5), np.random.default_rng(0)
+    for count in (0, 7, 7, 7, 1, 20, 12, 7):
+        mask = (rng.permutation(20) < count).reshape(4, 5)
+        selected, chosen = jx.at(jnp.asarray(x))[index(kind(mask))], x[index(mask)]
+        assert_same(selected.get(), chosen)
+        assert_same(selected.sum(), chosen.sum())
+        assert_same(selected.get(size=20, fill_value=0), np.pad(chosen, (0, 20 - len(chosen))))
+        for value in (-1, -chosen):
+            expected = x.copy()
+            expected[index(mask)] = value
+            assert_same(selected.set(value), expected)
+
+
 def test_a_remembered_parse_still_checks_each_call():
     x = jnp.asarray(M)
     for make in (int, np.array, lambda i: np.array([i, 0]), lambda i: jnp.array([i, 0])):

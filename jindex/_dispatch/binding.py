@@ -11,7 +11,7 @@ import jax
 
 from jindex._dispatch.program import PROGRAM_CACHES, Program, program_for
 from jindex._dispatch.requests import Brackets, Chain, make_request
-from jindex._parse.entries import DType, IndexLink, Operand, Point, Shape
+from jindex._parse.entries import DType, IndexLink, Mask, Operand, Point, Shape
 from jindex._parse.keys import argument_for, index_key, index_like
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
@@ -28,7 +28,7 @@ class _Abstract(NamedTuple):
 class _Recalled(NamedTuple):
     program: Program
     operands: list[Any]
-    slots: list[tuple[int, int]]  # for each of the positions, with the length of its axis
+    slots: list[tuple[int, int | None]]  # for each of the positions, with the length of its axis
 
 
 def bind(
@@ -42,7 +42,7 @@ def bind(
 ) -> tuple[Program, list[Any]]:
     """The program takes the array, the values and then the operands."""
     positions: list[Any] = []
-    if op != "power" and is_eager() and (key := _chain_key(chain, positions)) is not None:
+    if op != "power" and is_eager() and (key := _chain_key(chain, op, positions)) is not None:
         value = (values[0].shape, values[0].dtype) if values else None
         recalled = _recall(x.shape, dtype, key, op, value, options, once, config.jax_enable_x64)
         if recalled is not None and len(recalled.slots) == len(positions):
@@ -59,16 +59,17 @@ def bind(
     return program_for((request,), config.jax_enable_x64), operands.values
 
 
-def _chain_key(chain: Chain, positions: list[Any]) -> tuple[Any, ...] | None:
+def _chain_key(chain: Chain, op: str, positions: list[Any]) -> tuple[Any, ...] | None:
     """Three items for each step: its key, and whether it is outer and exact."""
     keys: tuple[Any, ...] = ()
     for step in chain:
         if type(step) is not Brackets:
             keys += (step, False, False)
-        elif (key := index_key(step.index, positions if step is chain[-1] else None)) is not None:
-            keys += (key, step.outer, step.exact)
-        else:
+            continue
+        key = index_key(step.index, positions if step is chain[-1] else None, op == "get")
+        if key is None:
             return None
+        keys += (key, step.outer, step.exact)
     return keys
 
 
@@ -94,12 +95,17 @@ def _recall(
     except (IndexError, ValueError):
         return None  # to be raised again, with the caller's own positions taken into account
     last = request.links[-1] if chain else None
-    points = (
-        [e.positions for e in last.entries if type(e) is Point] if type(last) is IndexLink else []
-    )
-    slots = [p.slot for p in points if type(p) is Operand and p.slot in operands.lengths]
+    slots: dict[int, int | None] = {}
+    for entry in last.entries if type(last) is IndexLink else ():
+        if type(entry) is Point and type(entry.positions) is Operand:
+            if (slot := entry.positions.slot) in operands.lengths:
+                slots[slot] = operands.lengths[slot]
+        elif type(entry) is Mask and (
+            entry.trues is None or op == "get"
+        ):  # whose key has the count
+            slots[entry.operand.slot] = None
     kept = [None if slot in slots else value for slot, value in enumerate(operands.values)]
-    return _Recalled(program, kept, [(slot, operands.lengths[slot]) for slot in slots])
+    return _Recalled(program, kept, list(slots.items()))
 
 
 def clear_caches() -> None:

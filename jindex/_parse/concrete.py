@@ -68,6 +68,15 @@ def extremes(array: Any) -> tuple[int, int]:
     return int(flat.min()), int(flat.max())
 
 
+def snapshot(mask: Any) -> Any:
+    """JAX may read a NumPy array after the caller has changed it."""
+    return mask.copy() if type(mask) is np.ndarray else mask
+
+
+def true_positions(mask: Any) -> Any:
+    return np.asarray(mask).ravel().nonzero()[0]
+
+
 def count_trues(mask: Any) -> int:
     if is_cheap_to_see(mask):
         return int(np.count_nonzero(np.asarray(mask)))

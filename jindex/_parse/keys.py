@@ -16,13 +16,16 @@ class _ArrayKey(NamedTuple):
     shape: Shape
     dtype: DType
     on_host: bool
+    trues: int  # of a mask, if they are counted
 
 
-def index_key(index: Any, positions: list[Any] | None = None) -> tuple[Any, ...] | None:
+def index_key(
+    index: Any, positions: list[Any] | None = None, counts: bool = False
+) -> tuple[Any, ...] | None:
     """The key of an index of Python ints, slices of them, None and `...`. Others have none.
 
-    Given `positions`, ints and concrete integer arrays go there, and their values stay out of
-    the key.
+    Given `positions`, ints and concrete arrays go there, and their values stay out of the key.
+    With `counts`, it holds how many Trues each mask has.
     """
     key = []
     for item in index if type(index) is tuple else (index,):
@@ -39,9 +42,12 @@ def index_key(index: Any, positions: list[Any] | None = None) -> tuple[Any, ...]
             item = 0
         elif (on_host := type(item) is np.ndarray) or isinstance(item, jax.Array):
             positions.append(item)
-            item = _ArrayKey(item.shape, item.dtype, on_host)
-            if not item.shape or getattr(item.dtype, "kind", "") not in ("i", "u"):
+            shape, dtype = item.shape, item.dtype
+            kind = getattr(dtype, "kind", "")
+            if not shape or kind not in ("i", "u", "b"):
                 return None
+            trues = concrete.count_trues(item) if counts and kind == "b" else 0
+            item = _ArrayKey(shape, dtype, on_host, trues)
         else:
             return None
         key.append(item)
@@ -55,16 +61,25 @@ def index_like(key: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _item_like(item: Any) -> Any:
     if type(item) is _ArrayKey:
-        zeros = np.zeros(item.shape, item.dtype)
-        return zeros if item.on_host else jax.device_put(zeros)
+        array = np.zeros(item.shape, item.dtype)
+        array.flat[: item.trues] = True
+        return array if item.on_host else jax.device_put(array)
     return slice(*item) if type(item) is tuple else item
 
 
-def argument_for(index: Any, length: int, options: Options) -> Any:
-    """The operand for one of the `positions`, or None if it takes the parser to work that out."""
+def argument_for(index: Any, length: int | None, options: Options) -> Any:
+    """The operand for one of the `positions`, or None if it takes the parser to work that out.
+
+    `length` is None for a mask that stays a mask.
+    """
+    if length is None:
+        return concrete.snapshot(index)
     if type(index) is int:
         is_inside = -length * options.wrap_negative <= index < length
         return offset_argument(index % length) if is_inside else None
+    if index.dtype.kind == "b":
+        is_seen = concrete.is_cheap_to_see(index)
+        return concrete.true_positions(index).astype(INT32) if is_seen else None
     low, high = concrete.extremes(index)
     if concrete.offender(low, high, length, options) is not None:
         return None

@@ -193,22 +193,20 @@ def parse_mask(
     if isinstance(mask, TRACED):
         return Mask(operands.add(mask), None), None
     if may_stay and value_shape == () and options.size is None and not operands.staged:
-        return Mask(operands.add(_snapshot(mask)), None), None  # nothing depends on the count
+        return Mask(
+            operands.add(concrete.snapshot(mask)), None
+        ), None  # nothing depends on the count
     if may_stay and (value_shape is not None or not concrete.is_cheap_to_see(mask)):
         trues = concrete.count_trues(mask)
         is_row_per_true = trues != 1 and value_shape is not None and trues in value_shape
         # Under jit the count is fixed anyway, and few positions are cheaper than a full pass.
         is_sparse = operands.staged and trues * _SPARSE < size
         if not ((is_row_per_true or is_sparse) and concrete.is_cheap_to_see(mask)):
-            return Mask(operands.add(_snapshot(mask)), trues), None
-    positions = np.asarray(mask).ravel().nonzero()[0]
+            return Mask(operands.add(concrete.snapshot(mask)), trues), None
+    positions = concrete.true_positions(mask)
     if positions.size == 0:
         return no_positions((0,), mask.shape), None
     if operands.staged and (run := concrete.as_run(positions)):
         return Point(run, mask.shape), positions
     positions = positions.astype(concrete.position_dtype(size))
-    return Point(operands.add(positions, Trust.INSIDE), mask.shape), positions
-
-
-def _snapshot(mask: Any) -> Any:
-    return mask.copy() if type(mask) is np.ndarray else mask
+    return Point(operands.in_range(positions, size, Trust.INSIDE), mask.shape), positions
