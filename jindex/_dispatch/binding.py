@@ -100,9 +100,8 @@ def _recall(
         if type(entry) is Point and type(entry.positions) is Operand:
             if (slot := entry.positions.slot) in operands.lengths:
                 slots[slot] = operands.lengths[slot]
-        elif type(entry) is Mask and (
-            entry.trues is None or op == "get"
-        ):  # whose key has the count
+        # Only the key of a read holds a mask's count.
+        elif type(entry) is Mask and (entry.trues is None or op == "get"):
             slots[entry.operand.slot] = None
     kept = [None if slot in slots else value for slot, value in enumerate(operands.values)]
     return _Recalled(program, kept, list(slots.items()))
