@@ -193,9 +193,8 @@ def parse_mask(
     if isinstance(mask, TRACED):
         return Mask(operands.add(mask), None), None
     if may_stay and value_shape == () and options.size is None and not operands.staged:
-        return Mask(
-            operands.add(concrete.snapshot(mask)), None
-        ), None  # nothing depends on the count
+        # Nothing depends on the count.
+        return Mask(operands.add(concrete.snapshot(mask)), None), None
     if may_stay and (value_shape is not None or not concrete.is_cheap_to_see(mask)):
         trues = concrete.count_trues(mask)
         is_row_per_true = trues != 1 and value_shape is not None and trues in value_shape

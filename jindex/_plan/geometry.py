@@ -48,6 +48,17 @@ class Geometry:
         return tuple(track.step for track in self.tracks)
 
     @property
+    def cuts(self) -> list[int]:
+        """The axes of x that a window does not cover."""
+        whole = self.selection.source_shape
+        return [source for source, n in enumerate(self.lengths) if n != whole[source]]
+
+    @property
+    def run(self) -> Dim:
+        """How many elements of a block that cuts x lie side by side."""
+        return math.prod(self.lengths[self.cuts[-1] :])
+
+    @property
     def is_strided(self) -> bool:
         return any(track.step > 1 for track in self.tracks)
 

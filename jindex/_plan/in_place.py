@@ -12,9 +12,9 @@ from jindex._plan.geometry import Geometry, moves, survey
 
 def in_place(b: Builder, x: Wire, geometry: Geometry, update: str) -> Geometry:
     """The same selection, with one start hidden if that pays."""
-    cuts = [source for source, n in enumerate(geometry.lengths) if n != x.shape[source]]
+    cuts = geometry.cuts
     is_block = bool(cuts) and _is_constant_block(geometry)
-    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, cuts)):
+    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry)):
         return geometry
     if b.requires_grad:  # a constant window has the better transpose
         b.is_for_tangents = True
@@ -44,17 +44,17 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
     )
 
 
-def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry, cuts: list[int]) -> bool:
+def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
     costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
     is_dense = costs.is_dense(costs.constant_pass, math.prod(x.shape), math.prod(lengths))
     is_long = is_at_least(lengths[-1], costs.short_run)
-    if cuts == [inner] and not is_long:
+    if geometry.cuts == [inner] and not is_long:
         # LLVM skips to the columns at an edge by itself, and an argument is copied in any case.
         is_edge = geometry.starts[-1].constant in (0, x.shape[-1] - lengths[-1])
         return not (is_dense or is_edge or b.setting.is_argument)
-    is_whole_rows = is_long and inner not in cuts
+    is_whole_rows = is_long and inner not in geometry.cuts
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
     longest = costs.mapped_run if b.setting.is_mapped else costs.narrow_run
-    is_short = costs.is_dense(longest, math.prod(lengths[cuts[-1] :]), 1)
+    is_short = costs.is_dense(longest, geometry.run, 1)
     is_unrolled = is_short and not x.is_narrow
     return not (is_dense and (is_whole_rows or is_unrolled))

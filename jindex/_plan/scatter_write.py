@@ -54,7 +54,8 @@ def write_points(
     has_scatter = update in (*SUMS, "min", "max") or (update == "multiply" and not b.requires_grad)
     if selection.unique and writer.nested and update not in SUMS:
         has_scatter = False  # a nest only sets and sums
-    if selection.unique and x.is_narrow and not b.requires_grad and writer.loops_over_rows():
+    is_narrow_scatter = selection.unique and x.is_narrow and not (b.requires_grad or writer.nested)
+    if is_narrow_scatter and writer.looped(update, x):
         has_scatter = False  # it would round each element alone, where a pass is vectorised
     if is_direct and has_scatter:
         return writer.scatter(update, value)
@@ -86,9 +87,13 @@ class _Writer:
     def laid_out(self, value: Wire) -> Wire:
         return self.b.arrange(value, self.address.axes, self.address.shape)
 
-    def loops_over_rows(self) -> bool:
-        is_settled = not self.geometry.selection.conditions
-        return not self.nested and bool(flat.by_rows(self.b, self.x, self.address, is_settled))
+    def looped(self, update: str, x: Wire) -> flat.Flat | None:
+        """The scatter as a loop over rows, if that pays."""
+        # The tangent of any other update needs whole arrays, in each step.
+        if self.b.requires_grad and update not in ("set", *SUMS):
+            return None
+        may_skip = self.geometry.selection.conditions or (update == "set" and self.duplicates)
+        return flat.by_rows(self.b, x, self.address, is_settled=not may_skip)
 
     def scatter(self, update: str, data: Wire, into: Wire | None = None) -> Wire:
         b, selection, duplicates = self.b, self.geometry.selection, self.duplicates
@@ -167,13 +172,7 @@ class _Writer:
         return costs.fence_for(*sizes), False
 
     def _flat(self, update: str, x: Wire) -> flat.Flat:
-        b, address, looped = self.b, self.address, None
-        is_settled = not (
-            self.geometry.selection.conditions or (update == "set" and self.duplicates)
-        )
-        # The tangent of any other update needs whole arrays, in each step.
-        if update in ("set", *SUMS) or not b.requires_grad:
-            looped = flat.by_rows(b, x, address, is_settled)
+        b, address, looped = self.b, self.address, self.looped(update, x)
         if b.requires_grad and update in SUMS and (looped or self.nested):
             # The transpose is a gather, which goes in row order with no loop, and so can be fused.
             b.is_for_tangents = True

@@ -87,13 +87,12 @@ def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool
 def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether one select beats copying an argument and then adding to it."""
     setting, lengths = b.setting, geometry.lengths
-    cuts = [source for source, n in enumerate(lengths) if n != x.shape[source]]
-    is_block = bool(cuts) and not moves(geometry.starts)
+    is_block = bool(geometry.cuts) and not moves(geometry.starts)
     is_plain = setting.stencil <= Stencil.SINGLE and not b.requires_grad
     return (is_block and is_plain and setting.is_argument) and b.costs.selects_sum(
         setting.lanes * math.prod(x.shape),
         setting.lanes * math.prod(lengths),
-        math.prod(lengths[cuts[-1] :]),
+        geometry.run,
     )
 
 
