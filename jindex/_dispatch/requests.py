@@ -15,6 +15,7 @@ from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, S
 from jindex._parse.index import parse_index
 from jindex._parse.items import converts_itself
 from jindex._parse.layout import Layout
+from jindex._parse.masks import MaskUse
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.setting import setting_of
@@ -76,10 +77,12 @@ def make_request(
     once: bool = False,
 ) -> Request:
     value_shape, value_dtype = (values[0].shape, values[0].dtype) if values else (None, None)
-    # What a concrete mask's count may decide; see `parse_mask`.
-    hint = () if options.size is not None else None if op == "get" else value_shape or ()
+    use = None
+    if op != "get" or options.size is not None:
+        per_true = value_shape if value_shape and options.size is None else ()
+        use = MaskUse(per_true, functools.partial(_prefers_pass, x))
     first_slot = len(operands.values)  # any before it are those of a pytree's other leaves
-    links = parse_chain(x.shape, chain, options, operands, hint)
+    links = parse_chain(x.shape, chain, options, operands, use)
     exponents = None
     if op == "power" and dtype.kind == "i":
         exponents = parse_exponents(values[0], options, operands)
@@ -99,15 +102,20 @@ def make_request(
     )
 
 
+def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:
+    setting = setting_of(x, None, [])
+    return costs_in(setting).selects_by_mask(size, selected, row, len(x.shape), setting)
+
+
 def parse_chain(
-    shape: Shape, chain: Chain, options: Options, operands: Operands, value_shape: Shape | None
+    shape: Shape, chain: Chain, options: Options, operands: Operands, use: MaskUse | None
 ) -> tuple[Link, ...]:
     links: tuple[Link, ...] = ()
     for step in chain:
         current = shape_after(shape, links, options) if links else shape
         link: Link
         if isinstance(step, Brackets):
-            hint = value_shape if len(links) == len(chain) - 1 else None
+            hint = use if len(links) == len(chain) - 1 else None
             link = parse_index(step.index, current, options, operands, step.outer, hint)
             if step.exact:
                 link = IndexLink(link.entries, link.outer, link.distinct, True)

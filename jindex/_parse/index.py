@@ -7,6 +7,7 @@ import numpy as np
 from jindex._parse import concrete, positions
 from jindex._parse.entries import Entry, IndexLink, Marker, Shape
 from jindex._parse.items import TRACED, axes_covered, canonical_items, is_basic, is_mask
+from jindex._parse.masks import MaskUse, check_mask_shape, parse_mask
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.slices import parse_slice, parse_window
@@ -21,12 +22,11 @@ def parse_index(
     options: Options,
     operands: Operands,
     outer: bool = False,
-    value_shape: Shape | None = None,
+    use: MaskUse | None = None,
 ) -> IndexLink:
     """Parse `index` for an array of `shape`, in which None is a length known only at run time.
 
-    Concrete values are checked here, at once. `value_shape` is None unless the result's shape is
-    independent of how many elements a mask selects.
+    Concrete values are checked here, at once.
     """
     items = canonical_items(index)
     entries: list[Entry] = []
@@ -46,9 +46,10 @@ def parse_index(
             end = axis + len(item.shape)
             if end > rank:
                 raise _too_many(items, rank)
-            positions.check_mask_shape(item, axis, shape[axis:end])
+            check_mask_shape(item, axis, shape[axis:end])
             may_stay = outer or len(items) == 1 or sum(map(_is_array_like, items)) == 1
-            entry, constant = positions.parse_mask(item, options, operands, may_stay, value_shape)
+            around = shape[:axis], shape[end:]
+            entry, constant = parse_mask(item, around, options, operands, may_stay, use)
             entries.append(entry)
             constants.append(constant)
             axis = end

@@ -1,6 +1,5 @@
-"""Ints, index arrays and masks become entries."""
+"""Ints and index arrays become entries."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,15 +7,7 @@ import numpy as np
 from jax import lax
 
 from jindex._parse import concrete
-from jindex._parse.entries import (
-    Dim,
-    Mask,
-    Operand,
-    Point,
-    Run,
-    Shape,
-    Trust,
-)
+from jindex._parse.entries import Dim, Operand, Point, Run, Shape, Trust
 from jindex._parse.forms import constant_term
 from jindex._parse.intervals import proved_range
 from jindex._parse.items import TRACED, canonical_item, map_nested
@@ -24,8 +15,6 @@ from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.tracers import counting_axis, unwrapped
 
-# A scattered element costs about as much as this many elements of a full pass.
-_SPARSE = 32
 _UNSEEN = (*TRACED, list)
 
 
@@ -168,44 +157,3 @@ def _modulus(length: Dim) -> int:
             "static. Convert it to a signed integer first."
         )
     return max(length, 1)
-
-
-def check_mask_shape(mask: Any, axis: int, lengths: Shape) -> None:
-    for offset, (given, length) in enumerate(zip(mask.shape, lengths, strict=True)):
-        if given != length and given != 0 and length is not None:  # NumPy lets an empty mask by
-            raise IndexError(
-                f"jindex: the mask has size {given} where axis {axis + offset} has size {length}. "
-                f"A mask must have the shape of the axes it covers, here {lengths}."
-            )
-
-
-def parse_mask(
-    mask: Any, options: Options, operands: Operands, may_stay: bool, value_shape: Shape | None
-) -> tuple[Point | Mask, Any]:
-    """The entry, and under `jit` its positions if they are constant.
-
-    A concrete mask stays a mask where the program need not depend on its count, so that a new
-    count compiles nothing. `value_shape` is None where the count decides the result's shape.
-    """
-    size = math.prod(mask.shape)
-    if size == 0:
-        return no_positions((0,), mask.shape), None
-    if isinstance(mask, TRACED):
-        return Mask(operands.add(mask), None), None
-    if may_stay and value_shape == () and options.size is None and not operands.staged:
-        # Nothing depends on the count.
-        return Mask(operands.add(concrete.snapshot(mask)), None), None
-    if may_stay and (value_shape is not None or not concrete.is_cheap_to_see(mask)):
-        trues = concrete.count_trues(mask)
-        is_row_per_true = trues != 1 and value_shape is not None and trues in value_shape
-        # Under jit the count is fixed anyway, and few positions are cheaper than a full pass.
-        is_sparse = operands.staged and trues * _SPARSE < size
-        if not ((is_row_per_true or is_sparse) and concrete.is_cheap_to_see(mask)):
-            return Mask(operands.add(concrete.snapshot(mask)), trues), None
-    positions = concrete.true_positions(mask)
-    if positions.size == 0:
-        return no_positions((0,), mask.shape), None
-    if operands.staged and (run := concrete.as_run(positions)):
-        return Point(run, mask.shape), positions
-    positions = positions.astype(concrete.position_dtype(size))
-    return Point(operands.in_range(positions, size, Trust.INSIDE), mask.shape), positions

@@ -10,7 +10,7 @@ from typing import Literal
 
 import jax
 
-from jindex._parse.entries import Dim, DType, Setting, Shape
+from jindex._parse.entries import Dim, DType, History, Setting, Shape
 
 NEVER = 0
 ALWAYS = math.inf
@@ -159,6 +159,12 @@ class Costs:
 
     # --- Masks
 
+    # Bound. A constant mask is a select, which is vectorised, or else a scatter at its positions.
+    constant_mask: float = 32
+    masked_elements: float = NEVER  # a scatter of fewer is too quick to be worth a handover
+    # A select by a mask of rows is not vectorised unless they are this long. Even then a scatter
+    # is as quick, and is in place. The select gains only if it is fused, or shared among threads.
+    masked_row: float = NEVER
     # Bound. Ranking a mask is one vectorised pass; listing its positions is a scatter over all.
     ranked_rows: float = NEVER
     # Listing Trues word by word does more for each True and nothing for each False. It takes twice
@@ -222,6 +228,20 @@ class Costs:
             and self.is_dense(self.narrow_run, run, 1)
             and self.is_dense(self.narrow_pass, size, selected)
         )
+
+    def selects_by_mask(
+        self, size: int, selected: int, row: int, rank: int, setting: Setting
+    ) -> bool:
+        size, selected = setting.lanes * size, setting.lanes * selected
+        is_dense = self.is_dense(self.constant_mask, size, selected)
+        if not is_dense or self.masked_row == NEVER:
+            return is_dense
+        if row == 1:
+            # Threads that do not divide an only axis test each position, and branch on the mask.
+            is_uneven = rank == setting.lanes == 1 and size >= self.threaded_size and size % 2
+            return selected >= self.masked_elements and not is_uneven
+        is_shared = selected >= self.threaded_size and size <= self.narrow_pass * selected
+        return row >= self.masked_row and (is_shared or setting.history >= History.FILLED)
 
     def block_for(self, points: Dim, run: Dim) -> int:
         """How many points of a sum to convert at a time, or 0 for all at once."""
@@ -353,9 +373,17 @@ CPU = Costs(
     sort_cost=64,
     fence="barrier" if _IS_NEW_XLA else "cond",
 )
-# Merging an axis, looping over it or hiding a start would gather an array that is sharded along it.
+# Merging an axis, looping over it, hiding a start on it or scattering along it would gather an
+# array that is sharded along it.
 ONE_CPU = replace(
-    CPU, merged_points=1024, listed_size=1 << 13, row_order_size=1 << 16, hidden_size=1 << 12
+    CPU,
+    merged_points=1024,
+    listed_size=1 << 13,
+    row_order_size=1 << 16,
+    hidden_size=1 << 12,
+    constant_mask=12,
+    masked_elements=1024,
+    masked_row=32,
 )
 # Where the request allows loops.
 LOOPING = replace(

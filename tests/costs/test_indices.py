@@ -288,3 +288,31 @@ def test_keys_take_every_fence_and_loop():
         expected[index] = data[::-1][index]
         written = jx.setitem(keys, index, jx.getitem(keys[::-1], index))
         assert_same(jax.random.key_data(written), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "density", "is_computed", "scatters"),
+    [
+        ((200, 210), 2, 0.3, False, False),
+        ((200, 210), 2, 0.05, False, True),
+        ((30, 40), 2, 0.3, False, True),
+        ((400_001,), 1, 0.3, False, True),
+        ((400_002,), 1, 0.3, False, False),
+        ((9000, 3), 1, 0.5, True, True),
+        ((300, 64), 1, 0.3, False, True),
+        ((300, 64), 1, 0.3, True, False),
+        ((1000, 900), 1, 0.6, False, False),
+    ],
+)
+def test_a_constant_mask_is_a_select_only_where_that_pays(
+    shape, axes, density, is_computed, scatters
+):
+    def write(x, value):
+        return jx.setitem(-x if is_computed else x, mask, value)
+
+    mask, x, value = RNG.random(shape[:axes]) < density, numbered(shape), np.float32(9)
+    expected = -x if is_computed else x.copy()
+    expected[mask] = value
+    assert_same(jax.jit(write)(x, value), expected)
+    compiled = jax.jit(write).lower(x, value).as_text()
+    assert ("stablehlo.scatter" in compiled or "stablehlo.while" in compiled) == scatters
