@@ -34,7 +34,7 @@ _MERGED = replace(
     handover=NEVER,
     merged_points=0,
     listed_size=0,
-    whole_gradient=ALWAYS,
+    whole_rows=ALWAYS,
     merged_gradient=ALWAYS,
 )
 
@@ -77,6 +77,7 @@ STRATEGIES = {
     "looped": replace(
         _MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_block=0, compact_run=3
     ),
+    "joined": replace(_MERGED, looped_size=0, looped_step=0, shortest_row=0, joined_rows=12),
     "nested": replace(
         _MERGED,
         fold_steps=False,

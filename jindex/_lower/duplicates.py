@@ -44,12 +44,16 @@ class Points:
         """Keys in which a skipped point equals no point that is written."""
         return [self._or_else(self.keys[0], -1), *self.keys[1:]]
 
-    def table(self) -> tuple[jax.Array, jax.Array]:
-        """The last point at each position, or -1, and each point's position in that table."""
+    def slots(self) -> jax.Array:
+        """Each point's position along the indexed axes, merged, or -1."""
         slots = self.keys[0]
         for key, length in zip(self.keys[1:], self.spec.lengths[1:], strict=True):
             slots = lax.add(lax.mul(slots, self.scalar(length)), key)
-        slots = self._or_else(slots, -1)
+        return self._or_else(slots, -1)
+
+    def table(self) -> tuple[jax.Array, jax.Array]:
+        """The last point at each position, or -1, and each point's position in that table."""
+        slots = self.slots()
         empty = lax.full_like(self.order, -1, shape=(math.prod(self.spec.lengths),))
         greatest = functools.partial(put, scatter=lax.scatter_max)
         if not self.in_order:

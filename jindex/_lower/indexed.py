@@ -37,25 +37,16 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
             x,
             indices,
             indexer.gather_numbers(),
-            x.shape[: op.looped] + op.at.sizes[op.looped :],
+            op.at.sizes,
             unique_indices=op.unique,
             indices_are_sorted=op.sorted,
             mode="promise_in_bounds",
         )
 
-    def row_by_row(indices: Any, x: Any) -> jax.Array:
-        rows = (math.prod(x.shape[: op.looped]), *[1] * op.looped, *x.shape[op.looped :])
-        # Backwards, so that the transpose goes forwards through memory.
-        _, gathered = lax.scan(
-            lambda _, row: (None, at_once(indices, row)), None, lax.reshape(x, rows), reverse=True
-        )
-        return lax.reshape(gathered, indexer.data_shape)
-
     def by_blocks(indices: Any, x: Any) -> jax.Array:
         return taken_in_blocks(lambda x, some: at_once(some, x), x, indices, op.block, op.dtype)
 
-    route = with_tangent(at_once, row_by_row, fixed=1) if op.looped else at_once
-    route = by_blocks if op.block else route
+    route = by_blocks if op.block else at_once
     return lax.reshape(route(indexer.indices(), x), op.shape)
 
 

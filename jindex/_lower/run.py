@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jindex._lower import fences
+from jindex._lower.by_row import read_by_row, sum_by_row
 from jindex._lower.check import Claim
 from jindex._lower.duplicates import Points, fold
 from jindex._lower.indexed import gather, scatter
@@ -236,6 +237,16 @@ def _inverse_scatter(op: ops.InverseScatter, context: Context, x: Any, value: An
 @_rule
 def _inverse_read(op: ops.InverseRead, context: Context, x: Any) -> Any:
     return inverse_read(op, context, x)
+
+
+@_rule
+def _sum_by_row(op: ops.SumByRow, context: Context, x: Any, value: Any) -> Any:
+    return sum_by_row(op, context, x, value)
+
+
+@_rule
+def _read_by_row(op: ops.ReadByRow, context: Context, x: Any) -> Any:
+    return read_by_row(op, context, x)
 
 
 @_rule

@@ -110,6 +110,12 @@ class Costs:
     shared_sum_run: float = ALWAYS
     # It also sets a row by a block copy, which beats a scatter's loop from this length.
     copied_row_bytes: float = ALWAYS
+    # Bound. A loop that sums each row of x apart passes over all of it. It serves the gradients of
+    # column reads, and half-precision sums into columns.
+    whole_rows: float = 16
+    joined_rows: int = 1  # it takes short rows together, up to this many elements
+    shortest_row: float = 8  # down shorter ones, a scatter skips nothing
+    longest_row: float = 1 << 15  # against a scatter of long runs, it gains only inside the cache
     # A loop over blocks of points converts each as it goes, and needs no wide copy of all. The
     # elements in a block, which stays in the first cache:
     converted_block: float = ALWAYS
@@ -140,12 +146,9 @@ class Costs:
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
     inverse_read: float = NEVER
-    # Bound. The gradient of a looped read is a whole array, where XLA would add a plain scatter
-    # into the gradient so far.
-    whole_gradient: float = 16
-    # A merged one gains less, so it may be only as large as the index that it saves, and one more.
+    # Bound. The gradient of a read with merged axes is a whole array, where XLA would add a plain
+    # scatter into the gradient so far. It may be as large as the index that it saves, and one more.
     merged_gradient: float = 3
-    longest_row: float = 1 << 15  # a looped one builds each row apart, which must stay in the cache
     # Overlapping windows up to this long are a few shifted slices. Their gradient is then one
     # pass, where a scatter pays for each window.
     stacked_window: float = NEVER
@@ -253,6 +256,17 @@ class Costs:
         """The same for a gradient, whose blocks must divide the points."""
         most = self.block_for(points, run)
         return next((n for n in range(most, most // 8, -1) if points % n == 0), 0)
+
+    def rows_at_a_time(self, rows: Dim, length: Dim, points: Dim, run: Dim, itemsize: int) -> int:
+        """How many rows each step of a sum into columns is to take, or 0 for no loop."""
+        if not (_is_static(rows, run) and self.is_dense(self.whole_rows, length, points)):
+            return 0
+        row = length * run
+        most = max(1, min(self.joined_rows // row, rows // 2))
+        joined = next(n for n in range(most, 0, -1) if rows % n == 0)
+        pays = self.loops_over(rows // joined, rows * points * run, joined * row * itemsize)
+        fits = run <= self.short_run or max(length, points) * run <= self.longest_row
+        return joined if pays and fits else 0
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:
         return is_at_least(run, self.short_run + 1) and is_at_least(elements, self.threaded_size)
@@ -391,6 +405,7 @@ LOOPING = replace(
     inverse_gather=2.5,
     inverse_read=4,
     inverse_wide_read=16,
+    joined_rows=256 if _IS_NEW_XLA else 1,
     walked=ALWAYS,
     walked_gradient=ALWAYS if _IS_NEW_XLA else 4,
     vectorised_step=4 if _IS_NEW_XLA else ALWAYS,

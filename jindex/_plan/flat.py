@@ -65,39 +65,16 @@ def by_rows(b: Builder, x: Wire, address: Address, is_settled: bool) -> Flat | N
     shape = tuple(address.shape[address.axes.index(axis)] for axis in axes)
     is_grid = starts != list(address.starts)
     leads = bool(moves) and address.axes[: len(axes)] == axes  # or the loop would need a transpose
-    if not (leads and _loops_over(b, x, address, math.prod(shape), max(moves), is_grid)):
+    if not (leads and _is_small(x) and b.costs.is_dense(b.costs.short_run, address.run, 1)):
+        return None
+    pitch = pitch_of(x, max(moves))
+    if not b.costs.loops_over(math.prod(shape), math.prod(address.shape), pitch, is_grid):
         return None
     steps = (move * math.prod(x.shape[source + 1 : last + 1]) for source, move in moves.items())
     in_a_row = replace(_without(address, axes), starts=tuple(starts))
     return _with_axes_merged(x.shape, in_a_row, 0, last)._replace(
         rows=Rows(sum(steps, Affine()), axes, shape)
     )
-
-
-def looped_axes(b: Builder, x: Wire, address: Address) -> int:
-    """How many axes a gather is to loop over: those that lead x and the result, and are whole."""
-    if address.windows[last_indexed(address.starts)] is not None:
-        return 0  # windows along a row are contiguous as they are
-    whole = 0
-    for source in range(last_indexed(address.starts)):
-        if (
-            address.windows[source] != address.axes[source]
-            or address.sizes[source] != x.shape[source]
-        ):
-            break
-        whole += 1
-    fits = b.costs.is_dense(b.costs.longest_row, math.prod(x.shape[whole:]), 1)
-    return (
-        whole if fits and _loops_over(b, x, address, math.prod(x.shape[:whole]), whole - 1) else 0
-    )
-
-
-def _loops_over(
-    b: Builder, x: Wire, address: Address, rows: Dim, innermost: int, is_grid: bool = False
-) -> bool:
-    elements, pitch = math.prod(address.shape), pitch_of(x, innermost)
-    is_short = b.costs.is_dense(b.costs.short_run, address.run, 1)
-    return _is_small(x) and is_short and b.costs.loops_over(rows, elements, pitch, is_grid)
 
 
 def pitch_of(x: Wire, axis: int) -> Dim:

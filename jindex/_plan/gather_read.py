@@ -6,7 +6,7 @@ from dataclasses import replace
 from jindex._normalise.expressions import Affine
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
-from jindex._plan import flat, inverse, ops
+from jindex._plan import by_row, flat, inverse, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
 
@@ -25,12 +25,14 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     # The transpose of a gather is a sum, which may have to be kept in a wider type than x's.
     wide = accumulator(x.dtype)
     sums_widely = b.requires_grad and not selection.unique and wide != x.dtype
+    if b.requires_grad and (loop := by_row.row_loop(b, x, geometry, sums_widely)):
+        return by_row.read(b, x, loop)
     if sums_widely and table and inverse.pays_for_wide_read(b, table):
         return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
-    by_row = flat.with_listed_rows(b, geometry) if b.requires_grad else None
-    if by_row or _is_aliased(b, x, geometry):
+    listed = flat.with_listed_rows(b, geometry) if b.requires_grad else None
+    if listed or _is_aliased(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
-        geometry = (by_row or geometry) if b.requires_grad else geometry.with_rows_as_points()
+        geometry = (listed or geometry) if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
     size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
     if b.costs.regathers(size, gathered):
@@ -77,9 +79,9 @@ def gather(
     selection, address = geometry.selection, geometry.address(points)
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
-    at, looped, block = address, 0, 0
+    at, block = address, 0
     if b.requires_grad:
-        x, at, looped = _for_transpose(b, x, address)
+        x, at = _for_transpose(b, x, address)
     elif b.setting.is_index_used:
         # XLA stores an index of several numbers if two gathers share it, but recomputes one number.
         shape, at, _ = flat.merged(b, x, address)
@@ -92,7 +94,6 @@ def gather(
         at=replace(at, listed=True) if block else at,
         block=block,
         dtype=narrow if block else None,
-        looped=looped,
         unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
         recomputes=b.is_for_tangents and at.listed,
@@ -106,12 +107,9 @@ def gather(
     return b.flip(data, geometry.backwards)
 
 
-def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address, int]:
-    """x and the address as the gradient's scatter is to see them, and the axes it loops over."""
-    shape, merged, _ = flat.merged(b, x, address)
-    size, looped = math.prod(x.shape), flat.looped_axes(b, x._replace(shape=shape), merged)
-    if looped and b.costs.is_dense(b.costs.whole_gradient, size, math.prod(address.shape)):
-        return b.reshape(b.gradient_apart(x), shape), merged, looped
-    if b.costs.is_dense(b.costs.merged_gradient, size, math.prod(address.points_shape)):
-        return b.reshape(x, shape), merged, 0
-    return x, flat.listed(b, address), 0
+def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address]:
+    """x and the address as the gradient's scatter is to see them."""
+    if b.costs.is_dense(b.costs.merged_gradient, *map(math.prod, (x.shape, address.points_shape))):
+        shape, merged, _ = flat.merged(b, x, address)
+        return b.reshape(x, shape), merged
+    return x, flat.listed(b, address)

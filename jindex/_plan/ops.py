@@ -154,8 +154,6 @@ class Indexed(Op):
 
 
 class Gather(Indexed):
-    # The tangent loops over this many leading axes, so that its transpose scatters row by row.
-    looped: int = 0
     dtype: DType = None  # that blocks are converted to
 
 
@@ -291,6 +289,22 @@ class InverseScatter(Inverted):
 
 class InverseRead(Inverted):
     """A read by a scatter from x, so that its transpose gathers. Only the last duplicate reads."""
+
+
+class ByRow(Op):
+    """An op on the second axis of x, in a loop over the first. Only one row is widened at once."""
+
+    points: Duplicates
+    accumulator: DType
+    joined: int = 1  # each row is so many short ones, which the points index alike
+
+
+class SumByRow(ByRow):
+    update: str
+
+
+class ReadByRow(ByRow):
+    """Its transpose is such a sum."""
 
 
 class Total(Op):

@@ -134,7 +134,7 @@ def _exponent_requirements(exponents: Operand | None) -> tuple[Requirement, ...]
 
 
 def _is_view(request: Request, b: Builder, requires_grad: bool) -> bool:
-    indexed = ops.Gather | ops.Scatter | ops.Inverted | ops.Walk
+    indexed = ops.Gather | ops.Scatter | ops.Inverted | ops.ByRow | ops.Walk
     is_indexed = any(isinstance(op, indexed) for op in b.ops)
     if request.op in READS:
         return request.op == "get" and not is_indexed

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from jindex._normalise.expressions import along, of
 from jindex._normalise.selection import Selection
-from jindex._plan import flat, inverse, nests, ops
+from jindex._plan import by_row, flat, inverse, nests, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.costs import Fence, is_at_least
 from jindex._plan.gather_read import gather
@@ -35,6 +35,10 @@ def write_points(
 
     geometry = survey(selection, is_window)
     table = inverse.inverse_of(b, x, geometry)
+    is_wide_sum = update in SUMS and x.is_narrow and not (once or selection.unique)
+    loop = by_row.row_loop(b, x, geometry, True) if is_wide_sum and not b.requires_grad else None
+    if value and loop:
+        return by_row.add(b, x, loop, update, value)
     if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
         return inverse.write(b, x, table, update, value, once)
 

@@ -126,3 +126,50 @@ def test_distinct_columns_are_updated_by_a_pass_and_then_set(op):
     expected[index] = getattr(np, "maximum" if op == "max" else op)(X[index], value)
     assert_same(jax.jit(write)(x, value.astype(x.dtype)), expected.astype(x.dtype))
     assert {p for p in primitives(write, x, x[index]) if "scatter" in p} == {"scatter"}
+
+
+COLUMN_CASES = [
+    ((300, 200), lambda i: s_[:, i], 200),
+    ((36, 100, 10), lambda i: s_[..., i], 10),
+    ((300, 40, 3), lambda i: s_[:, i, :2], 40),
+    ((100, 6, 50), lambda i: s_[:, 1:5, i], 50),
+    ((80, 30, 30), lambda i: s_[:, i, i % 3], 30),
+    ((20, 12, 32), lambda i: s_[:, i], 12),
+]
+
+
+@pytest.mark.parametrize("op", ["add", "subtract"])
+@pytest.mark.parametrize(("shape", "index", "length"), COLUMN_CASES)
+def test_a_half_precision_sum_into_columns_widens_one_row(shape, index, length, op):
+    def write(x, columns, value):
+        return getattr(jx.at(x)[index(columns)], op)(value, mode="drop")
+
+    columns = np.append(RNG.integers(0, length, 900) // 3, [-1, length])
+    x, expected = numbered(shape).astype(jnp.bfloat16), numbered(shape)
+    value = np.ones(x[index(columns % length)].shape, x.dtype)
+    getattr(np, op).at(expected, index(columns[:-1]), 1)
+    assert_same(jax.jit(write)(x, columns, value), expected.astype(x.dtype))
+    assert CPU.fence == "cond" or temporary_bytes(write, x, columns, value) < value.nbytes
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32])
+@pytest.mark.parametrize(("shape", "index", "length"), COLUMN_CASES)
+def test_the_gradient_of_columns_is_summed_row_by_row(shape, index, length, dtype):
+    def pulled_back(columns, cotangent):
+        return jax.vjp(lambda x: jx.getitem(x, index(columns), mode="fill"), x)[1](cotangent)[0]
+
+    columns = np.append(RNG.integers(0, length, 900) // 3, [-1, length])
+    x, expected = np.zeros(shape, dtype), np.zeros(shape, np.float32)
+    cotangent = np.ones(x[index(columns % length)].shape, dtype)
+    np.add.at(expected, index(columns[:-1]), 1)
+    assert_same(jax.jit(pulled_back)(columns, cotangent), expected.astype(dtype))
+    used = temporary_bytes(pulled_back, columns, cotangent)
+    assert CPU.fence == "cond" or used < 1.2 * cotangent.nbytes
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+@pytest.mark.parametrize("index", [s_[:, COLUMNS % 1000], np.arange(900) % 70])
+def test_a_sum_leaves_other_subnormal_elements_alone(index, dtype):
+    x = np.full(X.shape, jnp.finfo(dtype).smallest_subnormal, dtype)
+    added = jax.jit(lambda x, value: jx.at(x)[index].add(value))(x, np.ones_like(x[index]))
+    assert np.asarray(added)[-1, -1].tobytes() == x[-1, -1].tobytes()
