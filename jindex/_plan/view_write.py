@@ -79,10 +79,7 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
         old = window_of(b, x, geometry)
         new = b.emit(ops.Combine, old, *inputs, update=update, where=where, axes=old.axes)
     if not geometry.is_strided:
-        is_large = is_at_least(math.prod(x.shape), b.costs.whole_size)
-        if geometry.backwards and new.shape != x.shape and is_large:
-            return _put_flipped(b, x, new, geometry, update)
-        return _put(b, x, new, geometry.starts)
+        return _put_block(b, x, new, geometry, update)
     if select:
         return _put_interleaved(b, x, new, geometry, "set", select)
     is_computed = not (is_scalar and update == "set")
@@ -142,12 +139,21 @@ def _put_interleaved(
     return _put(b, x, b.restored(merged, shape), starts)
 
 
-def _put_flipped(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) -> Wire:
-    """A flip is vectorised neither in an update in place, nor fused with the work that follows."""
-    written = _put(b, x, new if update == "set" else b.barrier(new), geometry.starts)
-    # A gradient would store an array for that fence, which is worth it only in half precision.
-    is_fenced = not b.requires_grad or x.is_narrow
-    return b.barrier(written) if is_fenced else written
+def _put_block(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) -> Wire:
+    if new.shape == x.shape or not is_at_least(math.prod(x.shape), b.costs.whole_size):
+        return _put(b, x, new, geometry.starts)
+    if geometry.backwards:
+        # A flip is vectorised neither in an update in place, nor fused with the work that follows.
+        written = _put(b, x, new if update == "set" else b.barrier(new), geometry.starts)
+        # A gradient would store an array for that fence, which is worth it only in half precision.
+        return b.barrier(written) if x.is_narrow or not b.requires_grad else written
+    written = _put(b, x, new, geometry.starts)
+    # Fused with what follows, a write is a branch, in which half precision is converted slowly.
+    # Only a `set` of long, whole rows keeps that branch out of the innermost loop.
+    is_rows = new.shape[-1] == x.shape[-1] and is_at_least(x.shape[-1], b.costs.short_run)
+    is_slow = x.is_narrow and not (update == "set" and is_rows)
+    is_stored = not b.requires_grad and b.setting.history is not History.FILLED
+    return b.barrier(written) if is_slow and is_stored else written
 
 
 def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:

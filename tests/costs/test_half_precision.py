@@ -173,3 +173,14 @@ def test_a_sum_leaves_other_subnormal_elements_alone(index, dtype):
     x = np.full(X.shape, jnp.finfo(dtype).smallest_subnormal, dtype)
     added = jax.jit(lambda x, value: jx.at(x)[index].add(value))(x, np.ones_like(x[index]))
     assert np.asarray(added)[-1, -1].tobytes() == x[-1, -1].tobytes()
+
+
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA does not update such types in place")
+def test_a_block_update_between_elementwise_work_stores_no_second_array():
+    def program(x, value):
+        return 3 * jx.at(2 * x)[10:70, 100:900].add(value)
+
+    x, value, expected = X.astype(jnp.bfloat16), numbered((60, 800)), 2 * X
+    expected[10:70, 100:900] += value
+    assert_same(jax.jit(program)(x, value.astype(x.dtype)), (3 * expected).astype(x.dtype))
+    assert temporary_bytes(program, x, value.astype(x.dtype)) < x.nbytes / 10
