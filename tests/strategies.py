@@ -101,6 +101,7 @@ STRATEGIES = {
         shared_sum_run=0,
         copied_row_bytes=0,
     ),
+    "lengthened": replace(LOOPING, lengthened_size=0, unrolled_copy=range(99), copied_row_bytes=0),
     "by_table": replace(_SPARSE, in_order=False, table_cost=0),
     "by_sort": replace(PLAIN, sort_cost=0),
     "barrier": replace(_FENCED, fence="barrier"),

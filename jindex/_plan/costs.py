@@ -10,7 +10,7 @@ from typing import Literal
 
 import jax
 
-from jindex._parse.entries import Dim, DType, History, Setting, Shape
+from jindex._parse.entries import INT32_MAX, Dim, DType, History, Setting, Shape
 
 NEVER = 0
 ALWAYS = math.inf
@@ -58,6 +58,10 @@ class Costs:
     # Bound. That pass is as quick where LLVM settles the branch: for whole rows, and short runs.
     constant_pass: float = 12
     mapped_run: float = 400  # under vmap it is a scatter, which beats no run that LLVM unrolls
+    # LLVM unrolls a copy of rows with lengths in this range, and then moves single elements. The
+    # least size of a window for which they are merged into longer ones:
+    unrolled_copy: range = range(9, 80)
+    lengthened_size: float = ALWAYS
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
     # it is quicker to compute the value apart, in one pass.
     stencil_size: float = ALWAYS
@@ -232,6 +236,10 @@ class Costs:
             and self.is_dense(self.narrow_pass, size, selected)
         )
 
+    def copies_slowly(self, row: Dim, selected: Dim, size: Dim) -> bool:
+        is_large = is_at_least(selected, self.lengthened_size)
+        return is_large and _is_static(size) and size <= INT32_MAX and row in self.unrolled_copy
+
     def selects_by_mask(
         self, size: int, selected: int, row: int, rank: int, setting: Setting
     ) -> bool:
@@ -395,6 +403,7 @@ ONE_CPU = replace(
     listed_size=1 << 13,
     row_order_size=1 << 16,
     hidden_size=1 << 12,
+    lengthened_size=1 << 12 if _IS_NEW_XLA else ALWAYS,
     constant_mask=12,
     masked_elements=1024,
     masked_row=32,

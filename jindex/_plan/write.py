@@ -9,6 +9,7 @@ from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import in_place
 from jindex._plan.read import read
+from jindex._plan.runs import lengthened
 from jindex._plan.scatter_write import write_points
 from jindex._plan.spread import spread
 from jindex._plan.view_write import can_write_view, write_view
@@ -25,12 +26,19 @@ def write(
     if value is not None:
         value = _aligned(b, b.cast(value, working_dtype(x.dtype, value.dtype, update)), selection)
     selection, value = _spread(b, selection, value)
+    rank = len(selection.source_shape)
+    if update == "set" and value is not None:
+        selection, value = lengthened(b, x, selection, value)
     source = b.reshape(x, selection.source_shape)
     geometry = in_place(b, source, survey(selection), update)
     selection = geometry.selection
     if can_write_view(b, source, geometry, update, value):
-        return b.reshape(write_view(b, source, geometry, update, value), x.shape)
-    return b.reshape(write_points(b, source, selection, update, value, once), x.shape)
+        written = write_view(b, source, geometry, update, value)
+    else:
+        written = write_points(b, source, selection, update, value, once)
+    # A view copy can be fused with what follows even through a reshape, unless it is converted.
+    is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)
+    return b.restored(written, x.shape) if is_apart else b.reshape(written, x.shape)
 
 
 def _aligned(b: Builder, value: Wire, selection: Selection) -> Wire:

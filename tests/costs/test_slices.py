@@ -361,3 +361,31 @@ def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
 
 def test_any_other_value_is_not():
     assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
+
+
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA copies x for the reshape")
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("is_scalar", [False, True])
+@pytest.mark.parametrize(
+    ("index", "merged"),
+    [
+        (lambda i: s_[:, 3:40], (9, 2400)),
+        (lambda i: s_[1:8, jx.window(i, 30), None], (9, 2400)),
+        (lambda i: s_[2:, :, 1:], (9, 50, 48)),
+        (lambda i: s_[i - 9 + jnp.array([7, 0, 7])], (9, 2400)),
+    ],
+)
+def test_short_inner_axes_are_set_as_one_run(index, merged, is_scalar, dtype):
+    def write(x, i, value):
+        return jx.setitem(x, index(i), value)
+
+    x = numbered((9, 50, 4, 12)).astype(dtype)
+    places = np.asarray(jx.getitem(np.arange(x.size).reshape(x.shape), index(2)))
+    value, expected = (numbered(() if is_scalar else places.shape) + 9).astype(dtype), x.copy()
+    expected.reshape(-1)[places] = value
+    assert_same(jax.jit(write)(x, 2, value), expected)
+    steps = equations(jax.make_jaxpr(write)(x, 2, value).jaxpr)
+    copies = [e for e in steps if e.primitive.name == "dynamic_update_slice"]
+    assert {e.outvars[0].aval.shape for e in copies} == {merged}
+    donating = jax.jit(write, donate_argnums=0).lower(x, 2, value).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < x.nbytes / 2
