@@ -52,6 +52,12 @@ def features():
         *(x, x[:, -9:8:-1]),
     )
     yield from _with_gradient(
+        "bfloat16 block add between products",
+        lambda x, v: 3 * (x * x).at[100:500, 200:900].add(v),
+        lambda x, v: 3 * jx.at(x * x)[100:500, 200:900].add(v),
+        *(x.astype(BF16), data((400, 700), BF16)),
+    )
+    yield from _with_gradient(
         "tanh of rows set in zeros",
         lambda v, r: jnp.tanh(jnp.zeros(x.shape).at[r].set(v)),
         lambda v, r: jnp.tanh(jx.setitem(jnp.zeros(x.shape), r, v)),
