@@ -52,6 +52,9 @@ class Setting(NamedTuple):
     stencil: Stencil = Stencil.NONE
     history: History = History.UNTOUCHED
     is_argument: bool = False  # of the outermost program, which copies x unless it is donated
+    # x and the value of a sum are given, or made by simple arithmetic, and in no loop. Out of one,
+    # XLA would hoist a select's mask and padded value, each as large as x.
+    is_cheap: bool = False
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     # In shard_map a write can change the type of x, which a loop's carry cannot. Transposed with no
     # gradient rule to fence it, a loop of writes would copy x in each step.

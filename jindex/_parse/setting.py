@@ -16,7 +16,7 @@ _RELABELLING = frozenset({"jindex_tie", "reshape"})
 _SIMPLE = REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
 
 
-def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
+def setting_of(x: Any, value: Any, operands: list[Any], is_sum: bool = False) -> Setting:
     """`value` is None unless an array is being written."""
     stacked, lanes = unwrapped(x)
     is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
@@ -24,14 +24,17 @@ def setting_of(x: Any, value: Any, operands: list[Any]) -> Setting:
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
     running = transforms()
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
+    is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
+    given, value_lanes = unwrapped(value)
     return Setting(
-        stencil=Stencil.NONE if value is None else _stencil(unwrapped(value)[0], stacked),
+        stencil=Stencil.NONE if value is None else _stencil(given, stacked),
         history=_history(stacked),
-        is_argument=_is_argument(stacked) and running.count("DynamicJaxprTrace") == 1,
+        is_argument=is_outermost and _is_argument(stacked),
+        is_cheap=is_sum and is_outermost and _is_cheap(stacked) and _is_cheap(given),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
         lanes=count if are_rows and not is_index_mapped else 1,
-        is_mapped=is_index_mapped or bool(lanes or unwrapped(value)[1]),
+        is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and _is_used(unwrapped(index)[0]) for index in operands),
     )
 
@@ -42,8 +45,16 @@ def _stencil(value: Any, x: Any) -> Stencil:
     reads = sum(any(source is x for source in eqn.in_tracers) for eqn in steps)
     if reads < 2:
         return Stencil.SINGLE if reads else Stencil.UNRELATED if steps else Stencil.NONE
-    is_simple = all(eqn.params.get("name", eqn.primitive.name) in _SIMPLE for eqn in steps)
-    return Stencil.SIMPLE if is_simple else Stencil.COSTLY
+    return Stencil.SIMPLE if _are_simple(steps) else Stencil.COSTLY
+
+
+def _is_cheap(array: Any) -> bool:
+    """Whether `array` is given, or computed by simple arithmetic alone."""
+    return _are_simple(_ancestry(array, lambda source: _size(source) == array.size))
+
+
+def _are_simple(steps: list[Any]) -> bool:
+    return all(eqn.params.get("name", eqn.primitive.name) in _SIMPLE for eqn in steps)
 
 
 def is_stale(array: Any, is_large: _IsLarge) -> bool:

@@ -48,15 +48,16 @@ class Costs:
     # Bound. One pass over all of x, where the alternative is a copy and a pass over the window.
     whole_pass: float = 1.6
     whole_size: float = ALWAYS  # a smaller x is not worth the larger kernel, or a fenced flip
-    # A sum into an argument has a wider bound, since that pass stands in for its copy too. If x is
-    # donated it ties, provided the runs are so short that a sum in place is not vectorised.
+    # A sum has a wider bound where that pass also stands in for the copy of an argument, or takes
+    # in the arithmetic that makes x.
     narrow_pass: float = 4
-    narrow_run: float = 64
+    narrow_run: float = 64  # a sum in place is not vectorised up to this length
     # XLA updates a constant window by a pass over all of x, with a branch for each element. With a
     # start that it cannot see, it works in place. The least size of x:
     hidden_size: float = ALWAYS
     # Bound. That pass is as quick where LLVM settles the branch: for whole rows, and short runs.
     constant_pass: float = 12
+    shared_pass: float = 1.2  # bound; it also has the threads, which an update in place has not
     mapped_run: float = 400  # under vmap it is a scatter, which beats no run that LLVM unrolls
     # LLVM unrolls a copy of rows with lengths in this range, and then moves single elements. The
     # least size of a window for which they are merged into longer ones:
@@ -227,13 +228,6 @@ class Costs:
         """Autodiff meets its plain plan, and a nest transposes well only in its simplest form."""
         return replace(
             self, unrolled=1, unrolled_row=1, nests_traced=False, copied_row_bytes=ALWAYS
-        )
-
-    def selects_sum(self, size: Dim, selected: Dim, run: Dim) -> bool:
-        return (
-            is_at_least(size, self.threaded_size)
-            and self.is_dense(self.narrow_run, run, 1)
-            and self.is_dense(self.narrow_pass, size, selected)
         )
 
     def copies_slowly(self, row: Dim, selected: Dim, size: Dim) -> bool:

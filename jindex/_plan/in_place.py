@@ -8,13 +8,16 @@ from jindex._parse.entries import History, Stencil
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import Geometry, moves, survey
+from jindex._plan.selects import saves_pass
 
 
-def in_place(b: Builder, x: Wire, geometry: Geometry, update: str) -> Geometry:
+def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Geometry:
     """The same selection, with one start hidden if that pays."""
     cuts = geometry.cuts
     is_block = bool(cuts) and _is_constant_block(geometry)
     if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry)):
+        return geometry
+    if not x.is_narrow and saves_pass(b, x, geometry, update, value):
         return geometry
     if b.requires_grad:  # a constant window has the better transpose
         b.is_for_tangents = True
@@ -46,13 +49,18 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
 
 def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
     costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
-    is_dense = costs.is_dense(costs.constant_pass, math.prod(x.shape), math.prod(lengths))
+    size, selected = math.prod(x.shape), math.prod(lengths)
+    is_shared = is_at_least(b.setting.lanes * size, costs.threaded_size) and not x.is_narrow
+    if is_shared and costs.is_dense(costs.shared_pass, size, selected):
+        return False
+    is_dense = costs.is_dense(costs.constant_pass, size, selected)
     is_long = is_at_least(lengths[-1], costs.short_run)
     if geometry.cuts == [inner] and not is_long:
         # LLVM skips to the columns at an edge by itself, and an argument is copied in any case.
         is_edge = geometry.starts[-1].constant in (0, x.shape[-1] - lengths[-1])
         return not (is_dense or is_edge or b.setting.is_argument)
-    is_whole_rows = is_long and inner not in geometry.cuts
+    # It peels one element off a row.
+    is_whole_rows = is_long and x.shape[-1] - lengths[-1] <= 1
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
     longest = costs.mapped_run if b.setting.is_mapped else costs.narrow_run
     is_short = costs.is_dense(longest, geometry.run, 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jindex._parse.entries import History, Stencil
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.costs import is_at_least
+from jindex._plan.costs import ALWAYS, is_at_least
 from jindex._plan.geometry import Geometry, moves
 from jindex._plan.ops import SUMS
 
@@ -24,8 +24,8 @@ def choose(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | N
         if _is_dense(b, x, geometry, update, value):
             return Pass(is_most)
         return Pass(True, is_for_tangents=True) if _masks_tangent(b, x, geometry, update) else None
-    if update in SUMS and _replaces_copy(b, x, geometry):
-        # A write to an argument begins any chain, so there is nothing for what follows to redo.
+    if saves_pass(b, x, geometry, update, value):
+        # Little leads up to such a write, so there is little for what follows to redo.
         return Pass(True, is_fenced=False)
     is_large = is_at_least(b.setting.lanes * math.prod(x.shape), b.costs.whole_size)
     is_part = is_most and geometry.lengths != x.shape
@@ -84,16 +84,21 @@ def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool
     return b.requires_grad and gains and is_whole and not can_fold(b, x, geometry)
 
 
-def _replaces_copy(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    """Whether one select beats copying an argument and then adding to it."""
-    setting, lengths = b.setting, geometry.lengths
+def saves_pass(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+    """Whether one select beats copying or computing x, and then adding to a block of it."""
+    costs, setting = b.costs, b.setting
     is_block = bool(geometry.cuts) and not moves(geometry.starts)
-    is_plain = setting.stencil <= Stencil.SINGLE and not b.requires_grad
-    return (is_block and is_plain and setting.is_argument) and b.costs.selects_sum(
-        setting.lanes * math.prod(x.shape),
-        setting.lanes * math.prod(lengths),
-        geometry.run,
-    )
+    if update not in SUMS or not is_block or setting.stencil > Stencil.SINGLE or b.requires_grad:
+        return False
+    # Costly work and conversions are not vectorised inside a select.
+    is_fused = setting.is_argument or setting.history is History.COMPUTED
+    is_quick = is_fused and setting.is_cheap and not x.is_narrow
+    is_short = setting.is_argument and costs.is_dense(costs.narrow_run, geometry.run, 1)
+    # Padding a value takes a branch, for which only threads make up.
+    least = min(costs.threaded_size, costs.whole_size if is_quick and is_scalar(value) else ALWAYS)
+    size, selected = (setting.lanes * math.prod(shape) for shape in (x.shape, geometry.lengths))
+    is_dense = costs.is_dense(costs.narrow_pass, size, selected)
+    return (is_quick or is_short) and is_at_least(size, least) and is_dense
 
 
 def is_folded(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:

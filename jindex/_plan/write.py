@@ -30,12 +30,15 @@ def write(
     if update == "set" and value is not None:
         selection, value = lengthened(b, x, selection, value)
     source = b.reshape(x, selection.source_shape)
-    geometry = in_place(b, source, survey(selection), update)
+    plain = survey(selection)
+    geometry = in_place(b, source, plain, update, value)
     selection = geometry.selection
     if can_write_view(b, source, geometry, update, value):
         written = write_view(b, source, geometry, update, value)
     else:
         written = write_points(b, source, selection, update, value, once)
+    if geometry is not plain and not x.is_narrow:  # fused with what follows, it is not in place
+        written = b.barrier(written)
     # A view copy can be fused with what follows even through a reshape, unless it is converted.
     is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)
     return b.restored(written, x.shape) if is_apart else b.reshape(written, x.shape)

@@ -191,8 +191,31 @@ def test_short_runs_are_added_in_place_to_a_buffer_that_the_program_owns():
         return jx.at(x)[:, 1].add(1)
 
     x = jax.ShapeDtypeStruct((120_000, 4), np.float32)
-    assert "dynamic_update_slice" in primitives(lambda x: write(2 * x), x)
+    assert "dynamic_update_slice" in primitives(lambda x: write(jnp.tanh(x)), x)
     assert "dynamic_update_slice" in primitives(lambda x: jax.jit(write)(2 * x), x)
+
+
+@pytest.mark.parametrize("is_scalar", [False, True])
+@pytest.mark.parametrize("index", [s_[8:-8, 8:-8], s_[:, 100:400], s_[50:]])
+def test_a_block_sum_joins_the_arithmetic_around_it(index, is_scalar):
+    def program(x, value):
+        return 3 * jx.at(2 * x)[index].subtract(value)
+
+    x = numbered((700, 900))
+    value, expected = numbered(() if is_scalar else x[index].shape) + 9, 2 * x
+    expected[index] -= value
+    assert_same(jax.jit(program)(x, value), 3 * expected)
+    assert "dynamic_update_slice" not in primitives(program, x, value)
+    assert temporary_bytes(program, x, value) < 1024
+
+
+@pytest.mark.parametrize("index", [s_[8:-8, 8:-8], s_[100:400, 1:]])
+def test_a_loop_keeps_the_threaded_pass_over_a_nearly_whole_window(index):
+    def looped(x, value):
+        return jax.lax.fori_loop(0, 3, lambda _, x: jx.at(x / 2)[index].add(value), x)
+
+    x = numbered((700, 900))
+    assert kernel_slices(looped, x, x[index]) == {"slice"}
 
 
 @pytest.mark.parametrize(
