@@ -207,6 +207,7 @@ class Costs:
     # Fencing a write costs a pass over its window, so x must be this many windows large.
     fenced_ratio: float = 8
     fenced_size: float = 4096
+    column_pass: float = 5  # bound, in rows; what follows a traced column is then a pass of its own
 
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)

@@ -47,6 +47,15 @@ def _loop_fence(b: Builder, x: Wire, starts: tuple[Affine, ...], window: Shape) 
 
 
 def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
+    written = _updated(b, x, geometry, update, value)
+    # Fused with a write at a traced column, the work on those rows would not be vectorised.
+    starts, spans = geometry.starts, geometry.spans
+    is_tall = b.costs.is_dense(b.costs.column_pass, math.prod(x.shape[:-1]), math.prod(spans[:-1]))
+    is_column = is_tall and moves(starts[-1:]) and _loop_fence(b, x, starts, spans)
+    return b.barrier(written) if is_column else written
+
+
+def _updated(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Wire:
     where, is_scalar = _conditions(geometry), selects.is_scalar(value)
     select = selects.choose(b, x, geometry, update, value)
     b.is_for_tangents |= bool(select and select.is_for_tangents)
@@ -70,7 +79,7 @@ def write_view(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
             value = b.reshape(value, folded_shape(geometry.lengths, geometry.steps))
             added = b.emit(ops.AddWindow, b.reshape(x, shape), value, update=update, starts=starts)
             b.is_for_tangents |= flip_fence == "barrier"
-            return b.restored(_column_apart(b, added, starts, value.shape), x.shape)
+            return b.restored(added, x.shape)
         inputs = [value]
 
     if update == "set":
@@ -168,15 +177,7 @@ def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
     if b.setting.history is History.GATHERED:
         x = b.barrier(x)
-    fence = _loop_fence(b, x, starts, new.shape)
     if b.requires_grad:
-        written = b.emit(ops.Overwrite, x, new, starts=starts, fence=fence)
-    else:
-        written = b.emit(ops.ViewCopy, x, new, starts=starts)
-    return _column_apart(b, written, starts, new.shape)
-
-
-def _column_apart(b: Builder, written: Wire, starts: tuple[Affine, ...], window: Shape) -> Wire:
-    """Fused with a write at a traced column, the work that follows would not be vectorised."""
-    is_column = moves(starts[-1:]) and window[:-1] == written.shape[:-1]
-    return b.barrier(written) if is_column and _loop_fence(b, written, starts, window) else written
+        fence = _loop_fence(b, x, starts, new.shape)
+        return b.emit(ops.Overwrite, x, new, starts=starts, fence=fence)
+    return b.emit(ops.ViewCopy, x, new, starts=starts)

@@ -369,7 +369,10 @@ def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
 
 @pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
 @pytest.mark.parametrize("op", ["set", "add"])
-@pytest.mark.parametrize("index", [lambda i: s_[:, i], lambda i: s_[40:2:-1, 9:99]])
+@pytest.mark.parametrize(
+    "index",
+    [lambda i: s_[:, i], lambda i: s_[9:-9, i], lambda i: s_[1::2, i], lambda i: s_[40:2:-1, 9:99]],
+)
 def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
     def program(x, value, i):
         return abs(getattr(jx.at(-x)[index(i)], op)(value))
