@@ -50,7 +50,7 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
 def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
     costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
     size, selected = math.prod(x.shape), math.prod(lengths)
-    is_shared = is_at_least(b.setting.lanes * size, costs.threaded_size) and not x.is_narrow
+    is_shared = is_at_least(size, costs.threaded_size) and not (x.is_narrow or b.setting.is_mapped)
     if is_shared and costs.is_dense(costs.shared_pass, size, selected):
         return False
     is_dense = costs.is_dense(costs.constant_pass, size, selected)
@@ -59,8 +59,8 @@ def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
         # LLVM skips to the columns at an edge by itself, and an argument is copied in any case.
         is_edge = geometry.starts[-1].constant in (0, x.shape[-1] - lengths[-1])
         return not (is_dense or is_edge or b.setting.is_argument)
-    # It peels one element off a row.
-    is_whole_rows = is_long and x.shape[-1] - lengths[-1] <= 1
+    # It peels one element off each row, but not off an only axis, which threads cut up.
+    is_whole_rows = is_long and x.shape[-1] - lengths[-1] <= min(inner, 1)
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
     longest = costs.mapped_run if b.setting.is_mapped else costs.narrow_run
     is_short = costs.is_dense(longest, geometry.run, 1)

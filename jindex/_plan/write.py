@@ -37,7 +37,8 @@ def write(
         written = write_view(b, source, geometry, update, value)
     else:
         written = write_points(b, source, selection, update, value, once)
-    if geometry is not plain and not x.is_narrow:  # fused with what follows, it is not in place
+    # Fused with what follows, a hidden window that cuts the rows would keep it from vectorising.
+    if geometry is not plain and geometry.lengths[-1] != source.shape[-1] and not x.is_narrow:
         written = b.barrier(written)
     # A view copy can be fused with what follows even through a reshape, unless it is converted.
     is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)

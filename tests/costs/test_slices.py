@@ -371,7 +371,7 @@ def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
 @pytest.mark.parametrize("op", ["set", "add"])
 @pytest.mark.parametrize(
     "index",
-    [lambda i: s_[:, i], lambda i: s_[9:-9, i], lambda i: s_[1::2, i], lambda i: s_[40:2:-1, 9:99]],
+    [lambda i: s_[:, i], lambda i: s_[9:-9, i], lambda i: s_[40:2:-1, 9:99]],
 )
 def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
     def program(x, value, i):
@@ -383,6 +383,17 @@ def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
     kernels = jax.jit(program).lower(X, value, 5).compile().as_text().split("\n\n")[:-1]
     (write,) = (kernel for kernel in kernels if " dynamic-update-slice(" in kernel)
     assert " abs(" not in write
+
+
+@pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
+@pytest.mark.parametrize(("index", "is_fused"), [(s_[-1], True), (s_[9:30, 100:900], False)])
+def test_what_follows_a_hidden_window_is_fused_only_with_whole_rows(index, is_fused):
+    def program(x, value):
+        return abs(jx.at(-x)[index].add(value))
+
+    kernels = jax.jit(program).lower(X, X[index]).compile().as_text().split("\n\n")[:-1]
+    (write,) = (kernel for kernel in kernels if " dynamic-update-slice(" in kernel)
+    assert (" abs(" in write) == is_fused
 
 
 def test_any_other_value_is_not():
