@@ -58,6 +58,7 @@ class Costs:
     # Bound. That pass is as quick where LLVM settles the branch: for whole rows, and short runs.
     constant_pass: float = 12
     shared_pass: float = 1.2  # bound; it also has the threads, which an update in place has not
+    settled_row: float = 7  # in half precision it settles only rows shorter than a vector
     mapped_run: float = 400  # under vmap it is a scatter, which beats no run that LLVM unrolls
     # LLVM unrolls a copy of rows with lengths in this range, and then moves single elements. The
     # least size of a window for which they are merged into longer ones:

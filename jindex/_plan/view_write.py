@@ -158,9 +158,10 @@ def _put_block(b: Builder, x: Wire, new: Wire, geometry: Geometry, update: str) 
         return b.barrier(written) if x.is_narrow or not b.requires_grad else written
     written = _put(b, x, new, geometry.starts)
     # Fused with what follows, a write is a branch, in which half precision is converted slowly.
-    # Only a `set` of long, whole rows keeps that branch out of the innermost loop.
+    # It is kept out of the innermost loop by a `set` of long, whole rows, and by unrolled rows.
     is_rows = new.shape[-1] == x.shape[-1] and is_at_least(x.shape[-1], b.costs.short_run)
-    is_slow = x.is_narrow and not (update == "set" and is_rows)
+    is_unrolled = b.costs.is_dense(b.costs.settled_row, x.shape[-1], 1)
+    is_slow = x.is_narrow and not (is_unrolled or (update == "set" and is_rows))
     is_stored = not b.requires_grad and b.setting.history is not History.FILLED
     return b.barrier(written) if is_slow and is_stored else written
 

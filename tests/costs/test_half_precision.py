@@ -184,3 +184,12 @@ def test_a_block_update_between_elementwise_work_stores_no_second_array():
     expected[10:70, 100:900] += value
     assert_same(jax.jit(program)(x, value.astype(x.dtype)), (3 * expected).astype(x.dtype))
     assert temporary_bytes(program, x, value.astype(x.dtype)) < x.nbytes / 10
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_a_write_to_very_short_rows_stays_fused_with_what_follows(op):
+    def program(x, value):
+        return jnp.tanh(getattr(jx.at(2 * x)[:, 1], op)(value))
+
+    x = jax.ShapeDtypeStruct((30_000, 3), jnp.bfloat16)
+    assert "optimization_barrier" not in primitives(program, x, x.update(shape=(30_000,)))
