@@ -31,9 +31,10 @@ class Stencil(enum.IntEnum):
 
     NONE = 0  # it is given, and not computed
     UNRELATED = 1  # from no window
-    SINGLE = 2
-    SIMPLE = 3  # from several, by arithmetic alone
-    COSTLY = 4
+    FOREIGN = 2  # from windows of other arrays, which a loop may have computed from this one
+    SINGLE = 3
+    SIMPLE = 4  # from several, by arithmetic alone
+    COSTLY = 5
 
 
 class History(enum.IntEnum):

@@ -43,9 +43,13 @@ def _stencil(value: Any, x: Any) -> Stencil:
     """Whether `value` is computed, elementwise, from reads of `x`, and by what."""
     steps = [] if value is x else _ancestry(value, lambda a: a is not x and _size(a) == value.size)
     reads = sum(any(source is x for source in eqn.in_tracers) for eqn in steps)
-    if reads < 2:
-        return Stencil.SINGLE if reads else Stencil.UNRELATED if steps else Stencil.NONE
-    return Stencil.SIMPLE if _are_simple(steps) else Stencil.COSTLY
+    if reads > 1:
+        return Stencil.SIMPLE if _are_simple(steps) else Stencil.COSTLY
+    if reads:
+        return Stencil.SINGLE
+    if any(eqn.primitive.name == "slice" for eqn in steps):
+        return Stencil.FOREIGN
+    return Stencil.UNRELATED if steps else Stencil.NONE
 
 
 def _is_cheap(array: Any) -> bool:

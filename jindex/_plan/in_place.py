@@ -41,7 +41,7 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
     is_stored = x.is_narrow and setting.stencil >= Stencil.SIMPLE  # where others are selected
     return (
         update not in ("set", "apply")
-        and (setting.stencil <= Stencil.UNRELATED or is_stored)
+        and (setting.stencil < Stencil.SINGLE or is_stored)
         and setting.history is not History.FILLED
         and is_at_least(setting.lanes * math.prod(x.shape), least)
     )
@@ -50,7 +50,10 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
 def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
     costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
     size, selected = math.prod(x.shape), math.prod(lengths)
-    is_shared = is_at_least(size, costs.threaded_size) and not (x.is_narrow or b.setting.is_mapped)
+    # Threads do not make up for the copies of windows that XLA may take before such a pass.
+    is_large = is_at_least(b.setting.lanes * size, costs.threaded_size)
+    is_threaded = is_large and b.setting.stencil < Stencil.FOREIGN
+    is_shared = is_threaded and not (x.is_narrow or b.setting.is_mapped)
     if is_shared and costs.is_dense(costs.shared_pass, size, selected):
         return False
     is_dense = costs.is_dense(costs.constant_pass, size, selected)
@@ -59,8 +62,9 @@ def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
         # LLVM skips to the columns at an edge by itself, and an argument is copied in any case.
         is_edge = geometry.starts[-1].constant in (0, x.shape[-1] - lengths[-1])
         return not (is_dense or is_edge or b.setting.is_argument)
-    # It peels one element off each row, but not off an only axis, which threads cut up.
-    is_whole_rows = is_long and x.shape[-1] - lengths[-1] <= min(inner, 1)
+    # It can peel one element off each row, which leaves a pass that gains by its threads.
+    is_peeled = is_threaded and inner > 0 and lengths[-1] == x.shape[-1] - 1
+    is_whole_rows = is_long and (is_peeled or inner not in geometry.cuts)
     # It unrolls short runs, and so settles their branches, unless it has to convert them.
     longest = costs.mapped_run if b.setting.is_mapped else costs.narrow_run
     is_short = costs.is_dense(longest, geometry.run, 1)

@@ -165,6 +165,17 @@ def test_a_loop_updates_a_constant_window_in_place(index, op):
     assert temporary_bytes(looped, X, value) < 1024
 
 
+def test_fields_that_update_each_other_in_a_loop_need_no_copies_of_windows():
+    def step(_, fields):
+        e, h = fields
+        h = jx.at(h)[:, :-1].add(e[:, 1:] - e[:, :-1])
+        e = jx.at(e)[:, 1:].add(h[:, 1:] - h[:, :-1])
+        return jx.at(e)[100, 100].add(1), h
+
+    x = numbered((700, 700))
+    assert temporary_bytes(lambda *xs: jax.lax.fori_loop(0, 3, step, xs), x, x) < x.nbytes / 2
+
+
 @pytest.mark.parametrize(
     "write",
     [
