@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jindex._dispatch import sharding
 from jindex._dispatch.hazards import needs_fences
 from jindex._lower.check import Claim, check, tie
+from jindex._lower.cotangents import with_cotangent_fence
 from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._parse.entries import Setting
@@ -57,7 +58,19 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
 
     `x64` is only part of the key: it decides the types of sums and counts.
     """
-    return _jitted(tuple(map(_task, requests)))
+    tasks = tuple(map(_task, requests))
+    program, fences = _jitted(tasks), [task.functional.cotangent_fence for task in tasks]
+    if not (requests[0].setting.is_linearised and any(fences)):
+        return program
+
+    # Inside the jitted program, the backward pass would show nothing of what comes before it.
+    def marked(*arguments: Any) -> Any:
+        results = program(*arguments)
+        if len(tasks) == 1:
+            return with_cotangent_fence(fences[0], results)
+        return list(map(with_cotangent_fence, fences, results))
+
+    return marked
 
 
 def _task(request: Request) -> Task:

@@ -53,14 +53,17 @@ class Setting(NamedTuple):
     stencil: Stencil = Stencil.NONE
     history: History = History.UNTOUCHED
     is_argument: bool = False  # of the outermost program, which copies x unless it is donated
-    # x and the value of a sum are given, or made by simple arithmetic, and in no loop. Out of one,
+    # x and a write's value are given, or made by simple arithmetic, and in no loop. Out of one,
     # XLA would hoist a select's mask and padded value, each as large as x.
     is_cheap: bool = False
+    is_x_costly: bool = False  # to compute, for a write; `work.py` says what is
+    is_value_costly: bool = False
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     # In shard_map a write can change the type of x, which a loop's carry cannot. Transposed with no
     # gradient rule to fence it, a loop of writes would copy x in each step.
     may_loop: bool = True
     is_transposed: bool = False  # jax.linear_transpose is running
+    is_linearised: bool = False  # a gradient is being staged
     is_x_constant: bool = False  # of a write's inputs, only the value has a tangent
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index

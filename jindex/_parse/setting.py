@@ -7,16 +7,14 @@ from typing import Any
 import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
-from jindex._parse.forms import REPEATABLE
-from jindex._parse.tracers import MOST_EQUATIONS, recent_equations, transforms, unwrapped
+from jindex._parse.tracers import recent_equations, transforms, unwrapped
+from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, parts_of, size_of
 
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
-# An instruction or two for each element.
-_SIMPLE = REPEATABLE - {"gather"} | {"_where", "convert_element_type", "integer_pow", "sqrt"}
 
 
-def setting_of(x: Any, value: Any, operands: list[Any], is_sum: bool = False) -> Setting:
+def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) -> Setting:
     """`value` is None unless an array is being written."""
     stacked, lanes = unwrapped(x)
     is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
@@ -30,9 +28,12 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_sum: bool = False) ->
         stencil=Stencil.NONE if value is None else _stencil(given, stacked),
         history=_history(stacked),
         is_argument=is_outermost and _is_argument(stacked),
-        is_cheap=is_sum and is_outermost and _is_cheap(stacked) and _is_cheap(given),
+        is_cheap=is_write and is_outermost and is_cheap(stacked) and is_cheap(given),
+        is_x_costly=is_write and is_costly(stacked),
+        is_value_costly=is_costly(given),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
+        is_linearised={"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running),
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and _is_used(unwrapped(index)[0]) for index in operands),
@@ -41,31 +42,22 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_sum: bool = False) ->
 
 def _stencil(value: Any, x: Any) -> Stencil:
     """Whether `value` is computed, elementwise, from reads of `x`, and by what."""
-    steps = [] if value is x else _ancestry(value, lambda a: a is not x and _size(a) == value.size)
+    steps = [] if value is x else ancestry(value, lambda a: a is not x and size_of(a) == value.size)
     reads = sum(any(source is x for source in eqn.in_tracers) for eqn in steps)
     if reads > 1:
-        return Stencil.SIMPLE if _are_simple(steps) else Stencil.COSTLY
+        return Stencil.SIMPLE if are_simple(steps) else Stencil.COSTLY
     if reads:
         return Stencil.SINGLE
-    if any(eqn.primitive.name == "slice" for eqn in steps):
+    if any(part.primitive.name == "slice" for eqn in steps for part in parts_of(eqn)):
         return Stencil.FOREIGN
     return Stencil.UNRELATED if steps else Stencil.NONE
-
-
-def _is_cheap(array: Any) -> bool:
-    """Whether `array` is given, or computed by simple arithmetic alone."""
-    return _are_simple(_ancestry(array, lambda source: _size(source) == array.size))
-
-
-def _are_simple(steps: list[Any]) -> bool:
-    return all(eqn.params.get("name", eqn.primitive.name) in _SIMPLE for eqn in steps)
 
 
 def is_stale(array: Any, is_large: _IsLarge) -> bool:
     """Whether `array` is read from a large one, whose buffer a later array could take over."""
     sources = {id(source): source for source in _sources(array, is_large)}
     return bool(sources) and any(
-        _size(result) == used.size and result.aval.dtype == used.dtype
+        size_of(result) == used.size and result.aval.dtype == used.dtype
         for eqn in recent_equations(unwrapped(array)[0]._trace)
         for used in eqn.in_tracers
         if id(used) in sources
@@ -84,25 +76,9 @@ def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
     array, _ = unwrapped(array)
 
     def is_small(source: Any) -> bool:
-        return not is_large(_size(source), _size(array))
+        return not is_large(size_of(source), size_of(array))
 
-    return [a for eqn in _ancestry(array, is_small) for a in eqn.in_tracers if not is_small(a)]
-
-
-def _ancestry(array: Any, follows: Callable[[Any], bool]) -> list[Any]:
-    """The nearest equations that lead to `array`, through the inputs that `follows` accepts."""
-    pending = [array]
-    found: dict[int, Any] = {}
-    for tracer in pending:
-        eqn = getattr(tracer, "parent", None)
-        if eqn and id(eqn) not in found and len(found) < MOST_EQUATIONS:
-            found[id(eqn)] = eqn
-            pending += filter(follows, eqn.in_tracers)
-    return list(found.values())
-
-
-def _size(item: Any) -> Dim:
-    return getattr(item.aval, "size", 0)  # not all that is traced is an array
+    return [a for eqn in ancestry(array, is_small) for a in eqn.in_tracers if not is_small(a)]
 
 
 def _traced_for(x: Any) -> str | None:

@@ -42,6 +42,7 @@ class Builder:
         self.requires_grad = requires_grad
         self.setting = setting
         self.is_for_tangents = False
+        self.fences_cotangent = False
         self.ops: list[ops.Op] = []
 
     def emit(

@@ -208,6 +208,8 @@ class Costs:
     # Fencing a write costs a pass over its window, so x must be this many windows large.
     fenced_ratio: float = 8
     fenced_size: float = 4096
+    branched_size: float = ALWAYS  # from this size costly work is kept out of a window's branch
+    hoisted_run: float = 64  # LLVM takes the branch out of a loop over whole rows this long
     column_pass: float = 5  # bound, in rows; what follows a traced column is then a pass of its own
 
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
@@ -387,6 +389,7 @@ CPU = Costs(
     arranged_gradient_size=1 << 13,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
+    branched_size=1 << 12,
     in_order=True,
     sort_cost=64,
     fence="barrier" if _IS_NEW_XLA else "cond",

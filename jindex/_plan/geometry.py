@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jindex._normalise.expressions import Affine, Axis, Div, Mod, along, reduced
+from jindex._normalise.expressions import Affine, Axis, Div, Hidden, Mod, along, reduced
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Dim, Shape
 from jindex._plan.costs import Costs
@@ -74,6 +74,11 @@ class Geometry:
     def is_traced(self) -> bool:
         """Whether the place of the selection is known only at run time."""
         return any(any(start.lookups()) for start in self.starts)
+
+    @property
+    def is_hidden(self) -> bool:
+        lookups = (lookup for start in self.starts for lookup in start.lookups())
+        return any(isinstance(lookup.table, Hidden) for lookup in lookups)
 
     @property
     def spans(self) -> Shape:

@@ -7,6 +7,7 @@ from jindex._normalise.expressions import Hidden, of
 from jindex._parse.entries import History, Stencil
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
+from jindex._plan.fusion import branches_often, computes_in_place
 from jindex._plan.geometry import Geometry, moves, survey
 from jindex._plan.selects import saves_pass
 
@@ -15,7 +16,7 @@ def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire |
     """The same selection, with one start hidden if that pays."""
     cuts = geometry.cuts
     is_block = bool(cuts) and _is_constant_block(geometry)
-    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry)):
+    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, update)):
         return geometry
     if not x.is_narrow and saves_pass(b, x, geometry, update, value):
         return geometry
@@ -47,9 +48,13 @@ def _can_gain(b: Builder, x: Wire, update: str) -> bool:
     )
 
 
-def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry) -> bool:
+def _is_slow_as_a_pass(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     costs, lengths, inner = b.costs, geometry.lengths, len(x.shape) - 1
     size, selected = math.prod(x.shape), math.prod(lengths)
+    is_costly = b.setting.is_value_costly and computes_in_place(b, geometry, update)
+    # In one long row, LLVM takes the work on x out of the branch by itself.
+    if (is_costly or (b.setting.is_x_costly and inner > 0)) and branches_often(b, x, geometry):
+        return True
     # Threads do not make up for the copies of windows that XLA may take before such a pass.
     is_large = is_at_least(b.setting.lanes * size, costs.threaded_size)
     is_threaded = is_large and b.setting.stencil < Stencil.FOREIGN

@@ -15,7 +15,7 @@ from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.gather_read import read_points
 from jindex._plan.geometry import survey
 from jindex._plan.spread import spread
-from jindex._plan.view_read import read_view, tiled, window_parts
+from jindex._plan.view_read import pads_in_branch, read_view, tiled, window_parts
 
 
 def read(b: Builder, x: Wire, selection: Selection, fill: Wire | None, fills: bool) -> Wire:
@@ -84,6 +84,7 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     x, selection = tiled(b, b.reshape(x, selection.source_shape), selection)
     geometry = survey(selection)
     if not geometry.moving:
+        b.fences_cotangent |= pads_in_branch(b, x, geometry)
         return b.arrange(read_view(b, x, geometry), axes, selection.shape)
     if cut := window_parts(b, x, selection):
         b.is_for_tangents, axis = True, cut[0]

@@ -9,6 +9,7 @@ from jindex._parse.entries import History
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
+from jindex._plan.fusion import fences_cotangent
 from jindex._plan.geometry import Geometry, Track, survey
 
 
@@ -28,6 +29,11 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     if b.requires_grad and fence == "cond" and geometry.is_traced:
         return b.emit(ops.Materialise, window, fence=fence)
     return window
+
+
+def pads_in_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether the gradient would compute the cotangent inside a branch on its position."""
+    return fences_cotangent(b, x, geometry) and not _folds_gradient(b, x, geometry)
 
 
 def _has_stepped_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from jindex._normalise.expressions import Affine, along
 from jindex._normalise.selection import Selection
 from jindex._parse.values import working_dtype
+from jindex._plan import fusion, selects
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import in_place
@@ -30,15 +31,19 @@ def write(
     if update == "set" and value is not None:
         selection, value = lengthened(b, x, selection, value)
     source = b.reshape(x, selection.source_shape)
-    plain = survey(selection)
-    geometry = in_place(b, source, plain, update, value)
-    selection = geometry.selection
-    if can_write_view(b, source, geometry, update, value):
-        written = write_view(b, source, geometry, update, value)
+    geometry = in_place(b, source, survey(selection), update, value)
+    select = None if geometry.points else selects.choose(b, source, geometry, update, value)
+    is_view = can_write_view(b, source, geometry, update, select)
+    if is_view and fusion.stores_x(b, source, geometry, bool(select)):
+        source = b.barrier(source)
+        # Where barriers do not hold, a scatter is the cheapest way to have x stored.
+        is_view = b.costs.fence == "barrier" or bool(select) or update != "set"
+    if is_view:
+        written = write_view(b, source, geometry, update, value, select)
     else:
-        written = write_points(b, source, selection, update, value, once)
-    # Fused with what follows, a hidden window that cuts the rows would keep it from vectorising.
-    if geometry is not plain and geometry.lengths[-1] != source.shape[-1] and not x.is_narrow:
+        written = write_points(b, source, geometry.selection, update, value, once)
+    is_block = is_view and not (select or geometry.is_strided)
+    if fusion.stores_result(b, source, geometry, update, is_block):
         written = b.barrier(written)
     # A view copy can be fused with what follows even through a reshape, unless it is converted.
     is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)

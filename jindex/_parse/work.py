@@ -1,0 +1,90 @@
+"""How a traced array is computed, as far as XLA could fuse that work into what uses it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend import core
+
+from jindex._parse.entries import Dim
+from jindex._parse.forms import REPEATABLE
+from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING, unwrapped
+
+_INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
+_MOVING = REARRANGING | {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
+_MARKS = frozenset({"jindex_cotangent_fence", "jindex_tie"})
+# An instruction or two for each element.
+_SIMPLE = REPEATABLE - {"gather"} | {"convert_element_type", "integer_pow", "sqrt"}
+_SIMPLE |= {"jindex_cotangent_fence"}
+# XLA's CPU backend makes a call of each, which LLVM does not vectorise inside a branch.
+_CALLED = frozenset(
+    {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
+    | {"sinh", "tanh"}
+)
+# How the names begin of operations that have a kernel of their own, and so store their result.
+_STORING = (
+    *("cond", "conv_", "cum", "dot_general", "fft", "optimization_barrier", "reduce_", "scan"),
+    *("scatter", "sort", "while"),
+)
+
+
+def is_cheap(array: Any) -> bool:
+    """Whether `array` is given, or computed by simple arithmetic alone."""
+    return are_simple(ancestry(array, lambda source: size_of(source) == array.size))
+
+
+def are_simple(steps: list[Any]) -> bool:
+    return all(part.primitive.name in _SIMPLE for step in steps for part in parts_of(step))
+
+
+def is_costly(array: Any) -> bool:
+    """Whether computing `array` takes a call for each element, or a half-precision conversion."""
+    array, _ = unwrapped(array)
+
+    def is_fused(source: Any) -> bool:
+        if not (isinstance(size := size_of(source), int) and size >= array.size):
+            return False  # XLA stores costly work before it broadcasts it
+        parts = parts_of(source.parent) if getattr(source, "parent", None) else ()
+        return not any(part.primitive.name.startswith(_STORING) for part in parts)
+
+    if not (hasattr(array, "parent") and isinstance(size_of(array), int) and is_fused(array)):
+        return False
+    parts = [part for step in ancestry(array, is_fused) for part in parts_of(step)]
+    names = {part.primitive.name for part in parts}
+    is_rsqrt = {"div", "sqrt"} <= names  # as XLA rewrites them
+    return is_rsqrt or not names.isdisjoint(_CALLED) or any(map(_converts, parts))
+
+
+def _converts(eqn: Any) -> bool:
+    return eqn.primitive.name not in _MOVING | _MARKS and any(map(_is_narrow, eqn.outvars))
+
+
+def _is_narrow(variable: Any) -> bool:
+    dtype = getattr(variable.aval, "dtype", None)
+    return dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+
+
+def parts_of(eqn: Any) -> Iterator[Any]:
+    """The equation itself, or those of the function that it calls."""
+    if eqn.primitive.name not in _INLINED:
+        yield eqn
+        return
+    for body in core.jaxprs_in_params(eqn.params):
+        for inner in body.eqns[-MOST_EQUATIONS:]:
+            yield from parts_of(inner)
+
+
+def ancestry(array: Any, follows: Callable[[Any], bool]) -> list[Any]:
+    """The nearest equations that lead to `array`, through the inputs that `follows` accepts."""
+    pending = [array]
+    found: dict[int, Any] = {}
+    for tracer in pending:
+        eqn = getattr(tracer, "parent", None)
+        if eqn and id(eqn) not in found and len(found) < MOST_EQUATIONS:
+            found[id(eqn)] = eqn
+            pending += filter(follows, eqn.in_tracers)
+    return list(found.values())
+
+
+def size_of(item: Any) -> Dim:
+    return getattr(item.aval, "size", 0)  # not all that is traced is an array

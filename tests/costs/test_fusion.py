@@ -1,0 +1,139 @@
+"""Costly work is kept out of the branch that a window makes in a fused loop."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy import s_
+
+import jindex as jx
+from jindex._plan.costs import CPU
+from tests.costs.inputs import numbered
+from tests.support import primitives
+
+X = numbered((60, 200)) / 8
+FENCE = {"barrier": "optimization_barrier", "cond": "cond"}[CPU.fence]
+
+
+def close(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-5), actual, expected)
+
+
+def is_gradient_fenced(loss, x=X):
+    names = primitives(jax.grad(lambda x: loss(x).sum().astype(float)), x)
+    assert not any(name.startswith("jindex") for name in names)
+    return FENCE in names
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_fenced"),
+    [
+        (jnp.asarray, jnp.tanh, True),
+        (jnp.tanh, jnp.square, True),
+        (jnp.asarray, jax.nn.softplus, True),  # a jitted function
+        (jnp.asarray, lambda y: jnp.sqrt(y + 1), True),
+        (jnp.square, jnp.square, False),
+        (jnp.asarray, lambda y: jnp.tanh(y @ y.T), False),  # the product stores its result
+        (jnp.asarray, lambda y: jnp.tanh(y.sum(0)), False),  # and so does a broadcast
+    ],
+)
+def test_a_cotangent_is_fenced_only_if_it_is_costly(before, after, is_fenced):
+    assert is_gradient_fenced(lambda x: after(jx.getitem(before(x), s_[:, :90]))) == is_fenced
+
+
+def test_any_half_precision_arithmetic_is_costly():
+    assert is_gradient_fenced(lambda x: jx.getitem(x, s_[:, :90]) ** 2, X.astype(jnp.bfloat16))
+
+
+@pytest.mark.parametrize(
+    ("shape", "index", "is_fenced"),
+    [
+        ((12_000,), s_[1:], True),
+        ((60, 201), s_[:, 1::2], True),
+        ((60, 70, 3), s_[:, 5:-5], True),
+        ((60, 200), s_[5:-5], False),
+        ((60, 200), s_[:, 1:], False),
+        ((3000, 4), s_[:, :2], False),
+        ((6, 200), s_[:, :90], False),
+    ],
+)
+def test_a_cotangent_is_fenced_only_if_the_branch_is_in_the_innermost_loop(shape, index, is_fenced):
+    x = numbered(shape)
+    assert is_gradient_fenced(lambda x: jnp.tanh(jx.getitem(x, index)), x) == is_fenced
+
+
+def _in_a_loop(loss):
+    return lambda x: lax.scan(lambda x, _: (0.9 * x, loss(x)), x, length=2)[1].sum()
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        jax.value_and_grad,
+        lambda f: jax.grad(jax.jit(f)),
+        lambda f: jax.grad(jax.checkpoint(f)),
+        lambda f: jax.grad(_in_a_loop(f)),
+        lambda f: jax.grad(lambda x: (jax.grad(f)(x) ** 2).sum()),
+        lambda f: lambda x: jax.jvp(jax.grad(f), (x,), (x,)),
+        lambda f: lambda x: jax.linearize(f, x)[1](x),
+        lambda f: lambda x: jax.vmap(jax.grad(f), 2)(jnp.stack([x, -x], 2)),
+        lambda f: jax.grad(lambda x: jax.vmap(f, 1)(jnp.stack([x, -x], 1)).sum()),
+    ],
+)
+def test_the_fence_on_a_cotangent_changes_no_derivative(transform):
+    def loss(get):
+        return lambda x: (jnp.exp(get(x, s_[:, :90])) * get(x, s_[:, -2:-92:-1])).mean()
+
+    close(*(jax.jit(transform(loss(get)))(X) for get in (jx.getitem, operator.getitem)))
+
+
+def test_each_leaf_of_a_pytree_has_its_own_fence():
+    def loss(x):
+        large, small, counts = jx.getitem((x, x[:2], x.astype(int)), s_[:, :90])
+        return jnp.sin(large + counts.astype(float)).sum() + jnp.sin(small).sum()
+
+    expected = np.zeros_like(X)
+    expected[:, :90] = np.cos(X[:, :90])
+    expected[:2] *= 2
+    assert is_gradient_fenced(loss)
+    close(jax.jit(jax.grad(loss))(X), expected)
+
+
+def test_a_program_with_no_gradient_holds_only_the_slice():
+    assert primitives(lambda x: jx.getitem(x, s_[:, :90]), X) == ["slice"]
+
+
+@pytest.mark.parametrize("index", [s_[:, :90], s_[:, 7], s_[:, ::10], s_[:, 150:9:-1]])
+@pytest.mark.parametrize("is_costly", [False, True])
+def test_a_costly_x_is_computed_before_a_write_to_its_columns(index, is_costly):
+    def write(x):
+        return jx.setitem(jnp.tanh(x) if is_costly else x * x, index, 5.0)
+
+    expected = np.tanh(X) if is_costly else X * X
+    expected[index] = 5
+    close(jax.jit(write)(X), expected)
+    names = primitives(write, X)
+    assert (FENCE in names[: names.index("dynamic_update_slice")]) == is_costly
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("reads_x", [False, True])
+def test_a_costly_value_is_computed_in_no_pass_over_x(op, reads_x):
+    index = s_[3:-3, 9:-9]
+
+    def write(x, value):
+        return 2 * getattr(jx.at(x)[index], op)(
+            jnp.tanh(jx.getitem(x, index) if reads_x else value)
+        )
+
+    expected = X.copy()
+    expected[index] = np.tanh(X[index]) + X[index] * (op == "add")
+    compiled = jax.jit(write).lower(X, X[index]).compile()
+    close(compiled(X, X[index]), 2 * expected)
+    if CPU.fence == "barrier":
+        (kernel,) = (text for text in compiled.as_text().split("\n}") if " tanh(" in text)
+        assert " multiply(" not in kernel
+        assert compiled.memory_analysis().temp_size_in_bytes <= X[index].nbytes * reads_x
