@@ -5,10 +5,12 @@ import operator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy import s_
 
 import jindex as jx
-from benchmarks.accesses import BF16, data, distinct, ints, named
+from benchmarks.accesses import BF16, F32, data, distinct, ints, named
+from benchmarks.rivals import both
 from benchmarks.timing import jitted_race
 
 
@@ -75,6 +77,9 @@ def features():
     ):
         rivals = (functools.partial(function, get) for get in (operator.getitem, jx.getitem))
         yield from _with_gradient(name, *rivals, x)
+    for function, dtype in FUSED:
+        name = f"{function.__name__.replace('_', ' ')}, {np.dtype(dtype).name}"
+        yield from _with_gradient(name, *both(function).values(), (x / 8).astype(dtype), start)
     for size, step in ((5, 1), (8, 4), (400, 160)):
         yield from _with_gradient(
             f"sliding windows of {size}, {step} apart",
@@ -94,6 +99,42 @@ def features():
             BF16,
             gradient=True,
         )
+
+
+def gaussian_likelihood(ix, x, _):
+    mean, log_variance = ix.get(x, s_[:, :500]), ix.get(x, s_[:, 500:])
+    return log_variance + mean**2 * jnp.exp(-log_variance)
+
+
+def laplacian(ix, x, _):
+    sides = s_[2:, 1:-1], s_[:-2, 1:-1], s_[1:-1, 2:], s_[1:-1, :-2]
+    return sum(ix.get(x, side) for side in sides) - 4 * ix.get(x, s_[1:-1, 1:-1])
+
+
+def column_set_after_tanh(ix, x, i):
+    return ix.set(jnp.tanh(x), s_[:, i], 0.0)
+
+
+def sigmoid_of_a_block_put_back(ix, x, _):
+    return ix.set(x, s_[:, 100:700], jax.nn.sigmoid(ix.get(x, s_[:, 100:700])))
+
+
+def tanh_after_part_of_a_column(ix, x, i):
+    return jnp.tanh(ix.set(x * x, s_[9:-9, i], 1.0))
+
+
+def block_add_to_a_product(ix, x, _):
+    return ix.add(x * x, s_[100:900, 100:900], 2.0)
+
+
+FUSED = [
+    (gaussian_likelihood, F32),
+    (laplacian, BF16),
+    (column_set_after_tanh, F32),
+    (sigmoid_of_a_block_put_back, F32),
+    (tanh_after_part_of_a_column, F32),
+    (block_add_to_a_product, F32),
+]
 
 
 def _windows_by_index(size, step, x):
