@@ -23,6 +23,8 @@ _FENCED = replace(
     CPU,
     fenced_ratio=0,
     fenced_size=0,
+    branched_size=0,
+    settled_row=0,
     arranged_gradient_size=0,
     folded_row=0,
     folded_select=ALWAYS,

@@ -59,7 +59,7 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
     `x64` is only part of the key: it decides the types of sums and counts.
     """
     tasks = tuple(map(_task, requests))
-    program, fences = _jitted(tasks), [task.functional.cotangent_fence for task in tasks]
+    program, fences = _jitted(tasks), [task.functional.fences_cotangent for task in tasks]
     if not (requests[0].setting.is_linearised and any(fences)):
         return program
 
@@ -67,8 +67,8 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
     def marked(*arguments: Any) -> Any:
         results = program(*arguments)
         if len(tasks) == 1:
-            return with_cotangent_fence(fences[0], results)
-        return list(map(with_cotangent_fence, fences, results))
+            return with_cotangent_fence(results)
+        return [with_cotangent_fence(r) if f else r for f, r in zip(fences, results, strict=True)]
 
     return marked
 

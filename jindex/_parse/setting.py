@@ -8,7 +8,7 @@ import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import recent_equations, transforms, unwrapped
-from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, parts_of, size_of
+from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, is_slice, size_of
 
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
@@ -23,6 +23,7 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) 
     running = transforms()
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
     is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
+    is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
     given, value_lanes = unwrapped(value)
     return Setting(
         stencil=Stencil.NONE if value is None else _stencil(given, stacked),
@@ -33,10 +34,11 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) 
         is_value_costly=is_costly(given),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
-        is_linearised={"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running),
+        is_linearised=is_linearised,
+        slices=sum(map(is_slice, _uses(stacked))) if is_linearised and not is_write else 0,
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
-        is_index_used=any(index.shape and _is_used(unwrapped(index)[0]) for index in operands),
+        is_index_used=any(index.shape and _uses(unwrapped(index)[0]) for index in operands),
     )
 
 
@@ -48,7 +50,7 @@ def _stencil(value: Any, x: Any) -> Stencil:
         return Stencil.SIMPLE if are_simple(steps) else Stencil.COSTLY
     if reads:
         return Stencil.SINGLE
-    if any(part.primitive.name == "slice" for eqn in steps for part in parts_of(eqn)):
+    if any(map(is_slice, steps)):
         return Stencil.FOREIGN
     return Stencil.UNRELATED if steps else Stencil.NONE
 
@@ -105,9 +107,9 @@ def _history(x: Any) -> History:
         is_gathered = any(step.primitive.name == "gather" for step in steps)
         return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
-    return History.UNTOUCHED if _is_argument(x) and not _is_used(x) else History.USED
+    return History.UNTOUCHED if _is_argument(x) and not _uses(x) else History.USED
 
 
-def _is_used(array: Any) -> bool:
+def _uses(array: Any) -> list[Any]:
     recent = recent_equations(array._trace) if hasattr(array, "parent") else []
-    return any(used is array for eqn in recent for used in eqn.in_tracers)
+    return [eqn for eqn in recent if any(used is array for used in eqn.in_tracers)]

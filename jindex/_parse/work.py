@@ -39,6 +39,42 @@ def are_simple(steps: list[Any]) -> bool:
 
 def is_costly(array: Any) -> bool:
     """Whether computing `array` takes a call for each element, or a half-precision conversion."""
+    parts = [part for step in _fused_steps(array) for part in parts_of(step)]
+    names = {part.primitive.name for part in parts}
+    is_rsqrt = {"div", "sqrt"} <= names  # as XLA rewrites them
+    return is_rsqrt or not names.isdisjoint(_CALLED) or any(map(_converts, parts))
+
+
+def is_stencil(array: Any) -> bool:
+    """Whether `array` is a weighted sum of more than two windows, or a simple function of one."""
+    steps = _fused_steps(array)
+    products = (step for step in steps if step.primitive.name == "mul")
+    return sum(map(is_slice, steps)) > 2 and all(len(_full_inputs(p)) < 2 for p in products)
+
+
+def is_slice(eqn: Any) -> bool:
+    return any(part.primitive.name == "slice" for part in parts_of(eqn))
+
+
+def unscaled(array: Any, factors: int = 4) -> tuple[Any, Callable[[Any], Any]]:
+    """What `array` is a multiple of, by so many `factors` at most, and how to multiply it again."""
+    eqn: Any = getattr(array, "parent", None)
+    is_product = factors and eqn and eqn.primitive.name in ("mul", "neg") and not _converts(eqn)
+    if not is_product or len(full := _full_inputs(eqn)) != 1:
+        return array, lambda same: same
+    source, rescale = unscaled(full[0], factors - 1)
+    return source, lambda new: eqn.primitive.bind(
+        *(rescale(new) if a is full[0] else a for a in eqn.in_tracers), **eqn.params
+    )
+
+
+def _full_inputs(eqn: Any) -> list[Any]:
+    """Those that are not broadcast."""
+    shaped = (a for a in eqn.in_tracers if a.shape == eqn.outvars[0].aval.shape)
+    return [a for a in shaped if not (a.parent and a.parent.primitive.name == "broadcast_in_dim")]
+
+
+def _fused_steps(array: Any) -> list[Any]:
     array, _ = unwrapped(array)
 
     def is_fused(source: Any) -> bool:
@@ -47,12 +83,7 @@ def is_costly(array: Any) -> bool:
         parts = parts_of(source.parent) if getattr(source, "parent", None) else ()
         return not any(part.primitive.name.startswith(_STORING) for part in parts)
 
-    if not (hasattr(array, "parent") and isinstance(size_of(array), int) and is_fused(array)):
-        return False
-    parts = [part for step in ancestry(array, is_fused) for part in parts_of(step)]
-    names = {part.primitive.name for part in parts}
-    is_rsqrt = {"div", "sqrt"} <= names  # as XLA rewrites them
-    return is_rsqrt or not names.isdisjoint(_CALLED) or any(map(_converts, parts))
+    return ancestry(array, is_fused) if hasattr(array, "parent") and is_fused(array) else []
 
 
 def _converts(eqn: Any) -> bool:

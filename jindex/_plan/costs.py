@@ -208,9 +208,16 @@ class Costs:
     # Fencing a write costs a pass over its window, so x must be this many windows large.
     fenced_ratio: float = 8
     fenced_size: float = 4096
-    branched_size: float = ALWAYS  # from this size costly work is kept out of a window's branch
-    hoisted_run: float = 64  # LLVM takes the branch out of a loop over whole rows this long
-    column_pass: float = 5  # bound, in rows; what follows a traced column is then a pass of its own
+
+    # --- The branch that a window makes in a fused loop. `fusion.py` says what is kept out of it.
+
+    branched_size: float = ALWAYS  # the least size of x
+    hoisted_run: float = 64  # LLVM takes a lone branch out of a loop over whole rows this long
+    column_pass: float = 5  # bound, in rows; a write that meets fewer is not worth another pass
+    # Bound. Reads of thinner windows come in dozens, and are not worth a kernel each.
+    shared_branches: float = 16
+    # After so many reads of x, a cotangent is stored only if others may share it.
+    stored_cotangents: int = 8
 
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)

@@ -16,9 +16,19 @@ from jindex._plan.ops import SUMS
 
 def fences_cotangent(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether a read's cotangent is to be computed apart, if it turns out to be costly."""
-    # It may share its loop with other reads' gradients, and then only a first element is peeled.
-    is_peeled = _is_peeled(x, geometry) and geometry.starts[-1] == of(1) and not x.is_narrow
-    return b.requires_grad and _has_inner_branch(b, x, geometry) and not is_peeled
+    costs, earlier, size = b.costs, b.setting.slices, math.prod(x.shape)
+    is_large = bool(geometry.cuts) and is_at_least(size, costs.branched_size)
+    if not (b.requires_grad and is_large and costs.fence == "barrier"):
+        return False
+    is_thin = not costs.is_dense(costs.shared_branches, size, geometry.selection.size)
+    if earlier > costs.stored_cotangents and (is_thin or x.is_narrow):
+        return False
+    # The gradients of several reads share one loop. LLVM peels only its first element, takes no
+    # branch out of it, and unrolls it only if there is nothing to convert.
+    if _is_peeled(x, geometry) and geometry.starts[-1] == of(1) and not x.is_narrow:
+        return False
+    is_shared = earlier > 0 and not is_thin and (x.is_narrow or not _is_unrolled(b, x, geometry))
+    return is_shared or _has_inner_branch(b, x, geometry)
 
 
 def stores_x(b: Builder, x: Wire, geometry: Geometry, interleaves: bool) -> bool:
@@ -93,10 +103,12 @@ def branches_often(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _has_inner_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:
     if not (geometry.cuts and is_at_least(math.prod(x.shape), b.costs.branched_size)):
         return False
-    last = geometry.cuts[-1]
-    is_hoisted = is_at_least(math.prod(x.shape[last + 1 :]), b.costs.hoisted_run)
-    is_unrolled = b.costs.is_dense(b.costs.settled_row, math.prod(x.shape[last:]), 1)
-    return not (is_hoisted or is_unrolled)
+    is_hoisted = is_at_least(math.prod(x.shape[geometry.cuts[-1] + 1 :]), b.costs.hoisted_run)
+    return not (is_hoisted or _is_unrolled(b, x, geometry))
+
+
+def _is_unrolled(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    return b.costs.is_dense(b.costs.settled_row, math.prod(x.shape[geometry.cuts[-1] :]), 1)
 
 
 def _is_peeled(x: Wire, geometry: Geometry) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jindex._normalise.expressions import axis_name
 from jindex._parse.entries import DType, Shape
-from jindex._plan.costs import Costs, Fence
+from jindex._plan.costs import Costs
 from jindex._plan.ops import Flip, Op
 
 _WIRING = frozenset(f.name for f in fields(Op))
@@ -30,7 +30,7 @@ class Plan:
     costs: Costs = field(repr=False)
     # The plan was chosen for its transpose alone, so values still take the plain plan.
     is_for_tangents: bool = field(repr=False)
-    cotangent_fence: Fence = field(repr=False)  # if the result's cotangent turns out to be costly
+    fences_cotangent: bool = field(repr=False)  # of the result, if it turns out to be costly
     draw: Callable[["Plan"], str] | None = field(default=None, compare=False, repr=False)
 
     def rows(self) -> list[tuple[str, str, str]]:

@@ -94,7 +94,7 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         dtype,
         costs,
         b.is_for_tangents,
-        costs.fence if b.fences_cotangent and op == "get" else None,
+        b.fences_cotangent and op == "get",
     )
 
 

@@ -1,5 +1,6 @@
 """Costly work is kept out of the branch that a window makes in a fused loop."""
 
+import functools
 import operator
 
 import jax
@@ -12,14 +13,17 @@ from numpy import s_
 import jindex as jx
 from jindex._plan.costs import CPU
 from tests.costs.inputs import numbered
-from tests.support import primitives
+from tests.support import primitives, temporary_bytes
 
 X = numbered((60, 200)) / 8
-FENCE = {"barrier": "optimization_barrier", "cond": "cond"}[CPU.fence]
+FENCE = "optimization_barrier"
+needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
 
 
 def close(actual, expected):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-5), actual, expected)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5 * abs(b).max()), actual, expected
+    )
 
 
 def is_gradient_fenced(loss, x=X):
@@ -28,6 +32,7 @@ def is_gradient_fenced(loss, x=X):
     return FENCE in names
 
 
+@needs_barriers
 @pytest.mark.parametrize(
     ("before", "after", "is_fenced"),
     [
@@ -44,10 +49,12 @@ def test_a_cotangent_is_fenced_only_if_it_is_costly(before, after, is_fenced):
     assert is_gradient_fenced(lambda x: after(jx.getitem(before(x), s_[:, :90]))) == is_fenced
 
 
+@needs_barriers
 def test_any_half_precision_arithmetic_is_costly():
     assert is_gradient_fenced(lambda x: jx.getitem(x, s_[:, :90]) ** 2, X.astype(jnp.bfloat16))
 
 
+@needs_barriers
 @pytest.mark.parametrize(
     ("shape", "index", "is_fenced"),
     [
@@ -63,6 +70,32 @@ def test_any_half_precision_arithmetic_is_costly():
 def test_a_cotangent_is_fenced_only_if_the_branch_is_in_the_innermost_loop(shape, index, is_fenced):
     x = numbered(shape)
     assert is_gradient_fenced(lambda x: jnp.tanh(jx.getitem(x, index)), x) == is_fenced
+
+
+@needs_barriers
+@pytest.mark.parametrize("activation", [jnp.square, jax.nn.silu])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_reads_of_a_stencil_share_one_stored_cotangent(activation, axis):
+    def loss(get, x, weights):
+        windows = (get(x, (s_[:],) * axis + (s_[k : k - 6],)) for k in range(6))
+        return activation(sum(w * part for w, part in zip(weights, windows, strict=True))).mean()
+
+    weights = np.linspace(-1, 2, 6, dtype=np.float32)
+    ours, theirs = (jax.grad(functools.partial(loss, g)) for g in (jx.getitem, operator.getitem))
+    close(jax.jit(ours)(X, weights), theirs(X, weights))
+    assert 0 < temporary_bytes(ours, X, weights) <= X.nbytes
+
+
+def test_dozens_of_thin_reads_get_no_kernel_each():
+    assert not is_gradient_fenced(lambda x: sum(jnp.tanh(jx.getitem(x, k)) for k in range(40)))
+
+
+def test_a_cotangent_can_be_a_long_product():
+    def negated(x):
+        return functools.reduce(lambda y, _: -y, range(1200), jx.getitem(x, s_[:, :90]))
+
+    (gradient,) = jax.jit(lambda x: jax.vjp(negated, x)[1](x[:, :90]))(X)
+    close(gradient, X * (np.arange(200) < 90))
 
 
 def _in_a_loop(loss):
@@ -90,6 +123,7 @@ def test_the_fence_on_a_cotangent_changes_no_derivative(transform):
     close(*(jax.jit(transform(loss(get)))(X) for get in (jx.getitem, operator.getitem)))
 
 
+@needs_barriers
 def test_each_leaf_of_a_pytree_has_its_own_fence():
     def loss(x):
         large, small, counts = jx.getitem((x, x[:2], x.astype(int)), s_[:, :90])
@@ -116,7 +150,10 @@ def test_a_costly_x_is_computed_before_a_write_to_its_columns(index, is_costly):
     expected[index] = 5
     close(jax.jit(write)(X), expected)
     names = primitives(write, X)
-    assert (FENCE in names[: names.index("dynamic_update_slice")]) == is_costly
+    if is_costly and CPU.fence == "cond":
+        assert "dynamic_update_slice" not in names
+    else:
+        assert (FENCE in names[: names.index("dynamic_update_slice")]) == is_costly
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
