@@ -178,3 +178,19 @@ def test_two_processes():
     finally:
         for worker in workers:
             worker.kill()
+
+
+@pytest.mark.parametrize("way", [*WAYS[:2], "shard_map"])
+def test_a_fenced_cotangent_stays_sharded(way):
+    def loss(x):
+        return jnp.exp(2 * jx.getitem(x, np.s_[:, :-9]) - jx.getitem(x, np.s_[:, 9:])).sum()
+
+    x, gradient = np.linspace(0, 1, 32_000, dtype=np.float32).reshape(8, -1), jax.grad(loss)
+    expected = gradient(x)
+    if way == "shard_map":
+        way, specs = "auto", {"in_specs": jax.P("rows"), "out_specs": jax.P("rows")}
+        gradient = jax.shard_map(gradient, mesh=make_mesh(way), **specs)
+    with sharded(way, gradient, x) as (jitted, placed):
+        compiled = jitted.lower(*placed).compile()
+    assert "all-gather" not in compiled.as_text()
+    np.testing.assert_allclose(compiled(*placed), expected, 1e-5)

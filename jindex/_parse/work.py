@@ -11,11 +11,18 @@ from jindex._parse.forms import REPEATABLE
 from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING, unwrapped
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
-_MOVING = REARRANGING | {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
-_MARKS = frozenset({"jindex_cotangent_fence", "jindex_tie"})
+_MARK = "jindex_cotangent_fence"
+_MOVING = REARRANGING | {
+    "concatenate",
+    "dynamic_slice",
+    "gather",
+    "jindex_tie",
+    "rev",
+    "slice",
+    _MARK,
+}
 # An instruction or two for each element.
-_SIMPLE = REPEATABLE - {"gather"} | {"convert_element_type", "integer_pow", "sqrt"}
-_SIMPLE |= {"jindex_cotangent_fence"}
+_SIMPLE = REPEATABLE - {"gather"} | {"convert_element_type", "integer_pow", "sqrt", _MARK}
 # XLA's CPU backend makes a call of each, which LLVM does not vectorise inside a branch.
 _CALLED = frozenset(
     {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
@@ -87,7 +94,7 @@ def _fused_steps(array: Any) -> list[Any]:
 
 
 def _converts(eqn: Any) -> bool:
-    return eqn.primitive.name not in _MOVING | _MARKS and any(map(_is_narrow, eqn.outvars))
+    return eqn.primitive.name not in _MOVING and any(map(_is_narrow, eqn.outvars))
 
 
 def _is_narrow(variable: Any) -> bool:

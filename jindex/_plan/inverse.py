@@ -28,6 +28,11 @@ class Inverse(NamedTuple):
     def count(self) -> Dim:
         return math.prod(self.points.shape)
 
+    @property
+    def has_one_axis(self) -> bool:
+        """Several would be merged, and then could not stay sharded."""
+        return len(self.points.keys) == 1
+
     def shape(self, *middle: Dim) -> Shape:
         return (*self.before, *middle, *self.after)
 
@@ -76,19 +81,19 @@ def read(b: Builder, x: Wire, inverse: Inverse) -> Wire:
     return b.reshape(data, inverse.shape(*inverse.points.shape)).along(inverse.axes)
 
 
-def pays_for_write(
-    b: Builder, x: Wire, geometry: Geometry, inverse: Inverse, update: str, value: Wire
-) -> bool:
+def pays_for_wide_sum(b: Builder, x: Wire, geometry: Geometry, inverse: Inverse) -> bool:
+    return (
+        inverse.has_one_axis
+        and b.costs.sums_apart(math.prod(x.shape), geometry.selection.size, inverse.count)
+        and b.costs.is_dense(b.costs.inverse_sums, inverse.length, inverse.count)
+    )
+
+
+def pays_for_set(b: Builder, geometry: Geometry, inverse: Inverse, value: Wire) -> bool:
     costs, selection = b.costs, geometry.selection
     length, count = inverse.length, inverse.count
-    if len(inverse.points.keys) > 1:  # merged, they could not stay sharded
+    if not inverse.has_one_axis:
         return False
-    if update != "set":
-        is_wide_sum = update in SUMS and x.is_narrow and not selection.unique
-        is_apart = is_wide_sum and costs.sums_apart(math.prod(x.shape), selection.size, count)
-        return (
-            is_apart and not b.requires_grad and costs.is_dense(costs.inverse_sums, length, count)
-        )
     is_inner = b.setting.lanes * math.prod(inverse.before) != 1
     are_columns = is_inner and costs.is_dense(costs.short_run, math.prod(inverse.after), 1)
     if b.requires_grad:  # duplicates need the table in any case

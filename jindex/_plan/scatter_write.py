@@ -35,11 +35,19 @@ def write_points(
 
     geometry = survey(selection, is_window)
     table = inverse.inverse_of(b, x, geometry)
-    is_wide_sum = update in SUMS and x.is_narrow and not (once or selection.unique)
-    loop = by_row.row_loop(b, x, geometry, True) if is_wide_sum and not b.requires_grad else None
+    is_wide_sum = update in SUMS and x.is_narrow and not (selection.unique or b.requires_grad)
+    loop = by_row.row_loop(b, x, geometry, True) if is_wide_sum and not once else None
     if value and loop:
         return by_row.add(b, x, loop, update, value)
-    if value and table and inverse.pays_for_write(b, x, geometry, table, update, value):
+    if (
+        value
+        and table
+        and (
+            inverse.pays_for_set(b, geometry, table, value)
+            if update == "set"
+            else is_wide_sum and inverse.pays_for_wide_sum(b, x, geometry, table)
+        )
+    ):
         return inverse.write(b, x, table, update, value, once)
 
     duplicates = None
