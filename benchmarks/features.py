@@ -127,13 +127,22 @@ def block_add_to_a_product(ix, x, _):
     return ix.add(x * x, s_[100:900, 100:900], 2.0)
 
 
+def unrolled_recurrence(ix, x, _):
+    state = jnp.zeros((25, 1000), x.dtype)
+    for start in range(0, 1000, 25):
+        state = jax.nn.softmax(state + ix.get(x, s_[start : start + 25]))
+    return state
+
+
 FUSED = [
     (gaussian_likelihood, F32),
+    (laplacian, F32),
     (laplacian, BF16),
     (column_set_after_tanh, F32),
     (sigmoid_of_a_block_put_back, F32),
     (tanh_after_part_of_a_column, F32),
     (block_add_to_a_product, F32),
+    (unrolled_recurrence, F32),
 ]
 
 

@@ -1,14 +1,15 @@
 """What a trace shows of the program around a call. A wrong guess here changes no result."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import recent_equations, transforms, unwrapped
-from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, is_slice, size_of
+from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, is_slice, size_of, stores
 
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
@@ -24,6 +25,7 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) 
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
     is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
     is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
+    slices = list(filter(is_slice, _uses(stacked))) if is_linearised and not is_write else []
     given, value_lanes = unwrapped(value)
     return Setting(
         stencil=Stencil.NONE if value is None else _stencil(given, stacked),
@@ -35,7 +37,8 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) 
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
         is_linearised=is_linearised,
-        slices=sum(map(is_slice, _uses(stacked))) if is_linearised and not is_write else 0,
+        slices=len(slices),
+        is_stored_since=bool(slices) and any(map(stores, _since(slices[-1], stacked))),
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and _uses(unwrapped(index)[0]) for index in operands),
@@ -108,6 +111,10 @@ def _history(x: Any) -> History:
         return History.GATHERED if is_gathered else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
     return History.UNTOUCHED if _is_argument(x) and not _uses(x) else History.USED
+
+
+def _since(eqn: Any, array: Any) -> Iterator[Any]:
+    return itertools.takewhile(lambda e: e is not eqn, reversed(recent_equations(array._trace)))
 
 
 def _uses(array: Any) -> list[Any]:

@@ -63,6 +63,10 @@ def is_slice(eqn: Any) -> bool:
     return any(part.primitive.name == "slice" for part in parts_of(eqn))
 
 
+def stores(eqn: Any) -> bool:
+    return any(part.primitive.name.startswith(_STORING) for part in parts_of(eqn))
+
+
 def unscaled(array: Any, factors: int = 4) -> tuple[Any, Callable[[Any], Any]]:
     """What `array` is a multiple of, by so many `factors` at most, and how to multiply it again."""
     eqn: Any = getattr(array, "parent", None)
@@ -87,8 +91,7 @@ def _fused_steps(array: Any) -> list[Any]:
     def is_fused(source: Any) -> bool:
         if not (isinstance(size := size_of(source), int) and size >= array.size):
             return False  # XLA stores costly work before it broadcasts it
-        parts = parts_of(source.parent) if getattr(source, "parent", None) else ()
-        return not any(part.primitive.name.startswith(_STORING) for part in parts)
+        return not (getattr(source, "parent", None) and stores(source.parent))
 
     return ancestry(array, is_fused) if hasattr(array, "parent") and is_fused(array) else []
 

@@ -23,9 +23,27 @@ def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire |
     if b.requires_grad:  # a constant window has the better transpose
         b.is_for_tangents = True
         return geometry
+    return hidden(geometry)
+
+
+def adds_gradient_in_place(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether a read is a step of an unrolled loop, whose gradient would be a pass over all of x.
+
+    With nothing stored between the steps, XLA would redo them all for each step's kernel.
+    """
+    setting, size, selected = b.setting, math.prod(x.shape), geometry.selection.size
+    is_large = is_at_least(size, b.costs.hidden_size)
+    is_thin = is_large and not b.costs.is_dense(b.costs.shared_branches, size, selected)
+    is_step = b.requires_grad and setting.slices > 1 and setting.is_stored_since
+    is_plain = not (setting.is_mapped or x.is_narrow)  # or the scatter would copy or convert x
+    return is_step and is_thin and is_plain and _is_constant_block(geometry)
+
+
+def hidden(geometry: Geometry) -> Geometry:
     # With the inner starts known, work that is fused with the write is still vectorised.
-    coordinates, start = list(geometry.selection.coordinates), geometry.starts[cuts[0]]
-    coordinates[cuts[0]] += of(Hidden(start.constant)) - start
+    first = geometry.cuts[0]
+    coordinates, start = list(geometry.selection.coordinates), geometry.starts[first]
+    coordinates[first] += of(Hidden(start.constant)) - start
     return survey(replace(geometry.selection, coordinates=tuple(coordinates)))
 
 

@@ -12,8 +12,9 @@ from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.gather_read import read_points
+from jindex._plan.gather_read import gather, read_points
 from jindex._plan.geometry import survey
+from jindex._plan.in_place import adds_gradient_in_place, hidden
 from jindex._plan.spread import spread
 from jindex._plan.view_read import pads_in_branch, read_view, tiled, window_parts
 
@@ -83,6 +84,9 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
         return b.emit(ops.Full, fill=0, dtype=x.dtype, shape=selection.shape).along(axes)
     x, selection = tiled(b, b.reshape(x, selection.source_shape), selection)
     geometry = survey(selection)
+    if adds_gradient_in_place(b, x, geometry):
+        b.is_for_tangents = True
+        return b.arrange(gather(b, x, hidden(geometry), ()), axes, selection.shape)
     if not geometry.moving:
         b.fences_cotangent |= pads_in_branch(b, x, geometry)
         return b.arrange(read_view(b, x, geometry), axes, selection.shape)

@@ -90,6 +90,20 @@ def test_dozens_of_thin_reads_get_no_kernel_each():
     assert not is_gradient_fenced(lambda x: sum(jnp.tanh(jx.getitem(x, k)) for k in range(40)))
 
 
+@pytest.mark.parametrize("index", [lambda t: t, lambda t: s_[:, 3 * t], lambda t: s_[t, None, 5:]])
+def test_an_unrolled_loop_adds_each_steps_gradient_in_place(index):
+    def loss(get, x):
+        state = 0.0
+        for t in range(20):
+            state = jax.nn.softmax(state + get(x, index(t)))
+        return (state**2).sum()
+
+    ours, theirs = (jax.grad(functools.partial(loss, g)) for g in (jx.getitem, operator.getitem))
+    close(jax.jit(ours)(X), jax.jit(theirs)(X))
+    names = primitives(ours, X)
+    assert (names.count("pad"), names.count("scatter-add"), names.count("gather")) == (2, 18, 0)
+
+
 def test_a_cotangent_can_be_a_long_product():
     def negated(x):
         return functools.reduce(lambda y, _: -y, range(1200), jx.getitem(x, s_[:, :90]))
