@@ -1,4 +1,4 @@
-"""Making XLA update a constant window in place, by hiding where it starts."""
+"""Making XLA update a constant window of x, or of its gradient, in place, by hiding its start."""
 
 import math
 from dataclasses import replace
@@ -14,8 +14,7 @@ from jindex._plan.selects import saves_pass
 
 def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Geometry:
     """The same selection, with one start hidden if that pays."""
-    cuts = geometry.cuts
-    is_block = bool(cuts) and _is_constant_block(geometry)
+    is_block = _is_constant_block(geometry)
     if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, update)):
         return geometry
     if not x.is_narrow and saves_pass(b, x, geometry, update, value):
@@ -49,7 +48,8 @@ def hidden(geometry: Geometry) -> Geometry:
 
 def _is_constant_block(geometry: Geometry) -> bool:
     is_plain = not (geometry.points or geometry.is_strided or geometry.backwards)
-    return is_plain and not (moves(geometry.starts) or geometry.selection.conditions)
+    is_known = not (moves(geometry.starts) or geometry.selection.conditions)
+    return is_plain and is_known and bool(geometry.cuts)
 
 
 def _can_gain(b: Builder, x: Wire, update: str) -> bool:
