@@ -1,6 +1,7 @@
-"""A barrier that is decided in the backward pass, once the trace shows how the cotangent is made.
+"""Barriers that are placed in the backward pass, once the trace shows how a cotangent is made.
 
-Its primitive is the identity. Autodiff moves it to the tangent, and transposes it away.
+The primitive that asks for them is the identity. Autodiff moves it to the tangent, and transposes
+it away.
 """
 
 from typing import Any
@@ -10,27 +11,33 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jindex._parse.work import is_costly, is_stencil, unscaled
+from jindex._parse.replay import with_work_stored
+from jindex._parse.tracers import is_batched
 
 
 def with_cotangent_fence(array: jax.Array) -> jax.Array:
-    """`array`, whose cotangent is computed in a pass of its own if that is much work."""
-    marked: jax.Array = _mark_p.bind(array)
+    """`array`, whose cotangent has any costly work done in passes of its own."""
+    marked: jax.Array = _mark_p.bind(array, is_cotangent=False)
     return marked
 
 
-def _transposed(cotangent: Any, _: Any) -> list[Any]:
-    # The reads of a stencil get multiples of one cotangent, which is then stored only once.
-    shared, rescale = unscaled(cotangent)
-    if is_costly(shared) or is_stencil(shared):
-        return [rescale(lax.optimization_barrier(shared))]
-    return [cotangent]
+def _fenced(cotangent: Any) -> Any:
+    if is_batched(cotangent):  # the batching rule gets the array that holds every lane
+        return _mark_p.bind(cotangent, is_cotangent=True)
+    return with_work_stored(cotangent, lax.optimization_barrier)
+
+
+def _batched(arrays: Any, axes: Any, *, is_cotangent: bool) -> tuple[Any, int]:
+    return (_fenced if is_cotangent else with_cotangent_fence)(*arrays), axes[0]
 
 
 _mark_p = Primitive("jindex_cotangent_fence")
-_mark_p.def_impl(lambda array: array)
-_mark_p.def_abstract_eval(lambda array: array)
-batching.defvectorized(_mark_p)
-ad.primitive_jvps[_mark_p] = lambda primals, tangents: (*primals, with_cotangent_fence(*tangents))
-ad.primitive_transposes[_mark_p] = _transposed
-mlir.register_lowering(_mark_p, lambda ctx, array: [array])
+_mark_p.def_impl(lambda array, **_: array)
+_mark_p.def_abstract_eval(lambda array, **_: array)
+batching.primitive_batchers[_mark_p] = _batched
+ad.primitive_jvps[_mark_p] = lambda arrays, tangents, **_: (
+    *arrays,
+    with_cotangent_fence(*tangents),
+)
+ad.primitive_transposes[_mark_p] = lambda cotangent, array, **_: [_fenced(cotangent)]
+mlir.register_lowering(_mark_p, lambda ctx, array, **_: [array])

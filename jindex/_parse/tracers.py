@@ -148,3 +148,8 @@ def unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
         else:
             break
     return tracer, lanes
+
+
+def is_batched(tracer: Any) -> bool:
+    """Whether the innermost transform that traces it is a `vmap`, which gives it an axis."""
+    return getattr(tracer, "batch_dim", None) is not None

@@ -8,21 +8,15 @@ from jax.extend import core
 
 from jindex._parse.entries import Dim
 from jindex._parse.forms import REPEATABLE
-from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING, unwrapped
+from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
 _MARK = "jindex_cotangent_fence"
-_MOVING = REARRANGING | {
-    "concatenate",
-    "dynamic_slice",
-    "gather",
-    "jindex_tie",
-    "rev",
-    "slice",
-    _MARK,
-}
+_SELECTING = {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
+_MOVING = REARRANGING | _SELECTING | {"jindex_tie", _MARK}
+_ARITHMETIC = {"add_any", "convert_element_type", "integer_pow", "sqrt", "square"}
 # An instruction or two for each element.
-_SIMPLE = REPEATABLE - {"gather"} | {"convert_element_type", "integer_pow", "sqrt", _MARK}
+SIMPLE = REPEATABLE - {"gather"} | _ARITHMETIC | {_MARK}
 # XLA's CPU backend makes a call of each, which LLVM does not vectorise inside a branch.
 _CALLED = frozenset(
     {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
@@ -41,22 +35,20 @@ def is_cheap(array: Any) -> bool:
 
 
 def are_simple(steps: list[Any]) -> bool:
-    return all(part.primitive.name in _SIMPLE for step in steps for part in parts_of(step))
+    return all(part.primitive.name in SIMPLE for step in steps for part in parts_of(step))
 
 
 def is_costly(array: Any) -> bool:
     """Whether computing `array` takes a call for each element, or a half-precision conversion."""
-    parts = [part for step in _fused_steps(array) for part in parts_of(step)]
-    names = {part.primitive.name for part in parts}
-    is_rsqrt = {"div", "sqrt"} <= names  # as XLA rewrites them
-    return is_rsqrt or not names.isdisjoint(_CALLED) or any(map(_converts, parts))
+    steps = fused_steps(array)
+    return bool(calls_in(steps)) or any(converts(p) for step in steps for p in parts_of(step))
 
 
-def is_stencil(array: Any) -> bool:
-    """Whether `array` is a weighted sum of more than two windows, or a simple function of one."""
-    steps = _fused_steps(array)
-    products = (step for step in steps if step.primitive.name == "mul")
-    return sum(map(is_slice, steps)) > 2 and all(len(_full_inputs(p)) < 2 for p in products)
+def calls_in(steps: list[Any]) -> list[Any]:
+    names = [{part.primitive.name for part in parts_of(step)} for step in steps]
+    # XLA turns a division by a square root into a call.
+    called = _CALLED | {"sqrt"} if any("div" in own for own in names) else _CALLED
+    return [step for step, own in zip(steps, names, strict=True) if not own.isdisjoint(called)]
 
 
 def is_slice(eqn: Any) -> bool:
@@ -67,26 +59,8 @@ def stores(eqn: Any) -> bool:
     return any(part.primitive.name.startswith(_STORING) for part in parts_of(eqn))
 
 
-def unscaled(array: Any, factors: int = 4) -> tuple[Any, Callable[[Any], Any]]:
-    """What `array` is a multiple of, by so many `factors` at most, and how to multiply it again."""
-    eqn: Any = getattr(array, "parent", None)
-    is_product = factors and eqn and eqn.primitive.name in ("mul", "neg") and not _converts(eqn)
-    if not is_product or len(full := _full_inputs(eqn)) != 1:
-        return array, lambda same: same
-    source, rescale = unscaled(full[0], factors - 1)
-    return source, lambda new: eqn.primitive.bind(
-        *(rescale(new) if a is full[0] else a for a in eqn.in_tracers), **eqn.params
-    )
-
-
-def _full_inputs(eqn: Any) -> list[Any]:
-    """Those that are not broadcast."""
-    shaped = (a for a in eqn.in_tracers if a.shape == eqn.outvars[0].aval.shape)
-    return [a for a in shaped if not (a.parent and a.parent.primitive.name == "broadcast_in_dim")]
-
-
-def _fused_steps(array: Any) -> list[Any]:
-    array, _ = unwrapped(array)
+def fused_steps(array: Any) -> list[Any]:
+    """The equations that XLA could fuse into what uses `array`, nearest first."""
 
     def is_fused(source: Any) -> bool:
         if not (isinstance(size := size_of(source), int) and size >= array.size):
@@ -96,7 +70,7 @@ def _fused_steps(array: Any) -> list[Any]:
     return ancestry(array, is_fused) if hasattr(array, "parent") and is_fused(array) else []
 
 
-def _converts(eqn: Any) -> bool:
+def converts(eqn: Any) -> bool:
     return eqn.primitive.name not in _MOVING and any(map(_is_narrow, eqn.outvars))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import random
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from tests.costs.inputs import numbered
 from tests.support import primitives, temporary_bytes
 
 X = numbered((60, 200)) / 8
+RANDOM = np.random.default_rng(0).uniform(-1, 1, X.shape).astype(np.float32)
 FENCE = "optimization_barrier"
 needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
 
@@ -104,12 +106,58 @@ def test_an_unrolled_loop_adds_each_steps_gradient_in_place(index):
     assert (names.count("pad"), names.count("scatter-add"), names.count("gather")) == (2, 18, 0)
 
 
-def test_a_cotangent_can_be_a_long_product():
-    def negated(x):
-        return functools.reduce(lambda y, _: -y, range(1200), jx.getitem(x, s_[:, :90]))
+@needs_barriers
+def test_work_that_the_value_needs_too_is_not_stored_twice():
+    def loss(get, x):
+        return (get(x, s_[:, :100]) ** 2 * jnp.exp(get(x, s_[:, 100:]))).sum()
 
-    (gradient,) = jax.jit(lambda x: jax.vjp(negated, x)[1](x[:, :90]))(X)
-    close(gradient, X * (np.arange(200) < 90))
+    ours, theirs = (
+        temporary_bytes(jax.value_and_grad(functools.partial(loss, get)), X)
+        for get in (jx.getitem, operator.getitem)
+    )
+    assert ours <= theirs
+
+
+@needs_barriers
+def test_a_batch_of_cotangents_is_fenced():
+    gradient = jax.vmap(jax.grad(lambda x: jnp.tanh(jx.getitem(x, s_[:, :90])).sum()))
+    assert FENCE in primitives(gradient, np.stack([X, X]))
+
+
+WORK = [
+    lambda a, b: a * b,
+    lambda a, b: 0.5 * a - b,
+    lambda a, b: jnp.tanh(a) + b,
+    lambda a, b: a / jnp.sqrt(1 + b**2),
+    lambda a, b: jnp.where(a > b, jnp.sin(a), -b),
+    lambda a, b: jax.nn.softplus(a) * b.mean(0, keepdims=True),
+    lambda a, b: jax.nn.softmax(a)[::-1] + b,
+    lambda a, b: jnp.cos(jnp.concatenate([a[:, 9:], b[:, :9]], 1)),
+    lambda a, b: jnp.exp(-(a**2)) + jnp.pad(b[1:], ((0, 1), (0, 0))),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cotangent_that_is_computed_again_is_the_same(seed):
+    def loss(get, x):
+        rng = random.Random(seed)
+        x = rng.choice(WORK)(x, x)
+        arrays = [get(x, s_[k : k + 50, 7 * k : 7 * k + 120]) for k in range(rng.randint(1, 5))]
+        for _ in range(8):
+            arrays.append(rng.choice(WORK)(arrays[-1], rng.choice(arrays)))
+        return (arrays[-1] ** 2).sum()
+
+    gradients = (jax.grad(functools.partial(loss, get)) for get in (jx.getitem, operator.getitem))
+    close(*(jax.jit(gradient)(RANDOM) for gradient in gradients))
+
+
+@pytest.mark.parametrize("steps", [120, 1200])
+def test_a_cotangent_can_be_a_long_product(steps):
+    def negated(x):
+        return functools.reduce(lambda y, _: -y, range(steps), jx.getitem(x, s_[:, :90]))
+
+    (gradient,) = jax.jit(lambda x: jax.vjp(negated, x)[1](jnp.exp(x[:, :90])))(X)
+    close(gradient, np.exp(X) * (np.arange(200) < 90))
 
 
 def _in_a_loop(loss):

@@ -1,0 +1,68 @@
+"""Computing a staged array again, from stored copies of its costly parts.
+
+What is stored is the work that the forward pass may need too. If it does, as for the value of
+`jax.value_and_grad`, XLA stores that anyway, and nothing is lost.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from jindex._parse.work import SIMPLE, calls_in, converts, fused_steps, is_slice, parts_of
+
+_REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
+
+
+def with_work_stored(array: Any, store: Callable[[Any], Any]) -> Any:
+    """`array`, with nothing left to fuse into what uses it but a little simple arithmetic."""
+    steps = fused_steps(array) if hasattr(array, "parent") else []
+    if any(converts(part) for step in steps for part in parts_of(step)):
+        return store(array)
+    kept = calls_in(steps)
+    # The reads of a stencil get multiples of one array, which is then stored only once.
+    rest = next((n for n, step in enumerate(steps) if not _scales(step)), len(steps))
+    if _is_stencil(steps[rest:], bool(kept)):
+        kept = [steps[rest]]
+    return _replayed(array, steps, kept, store) if kept else array
+
+
+def _replayed(array: Any, steps: list[Any], kept: list[Any], store: Callable[[Any], Any]) -> Any:
+    step_ids, kept_ids = set(map(id, steps)), set(map(id, kept))
+    done: dict[int, Any] = {}
+
+    def replayed(old: Any) -> Any:
+        if id(old) not in done:
+            done[id(old)] = anew(old, old.parent) if id(old.parent) in step_ids else old
+        return done[id(old)]
+
+    def anew(old: Any, eqn: Any) -> Any:
+        if id(eqn) in kept_ids:
+            return store(old)
+        inputs = list(map(replayed, eqn.in_tracers))
+        if all(new is given for new, given in zip(inputs, eqn.in_tracers, strict=True)):
+            return old
+        if eqn.primitive.name not in _REPLAYED or eqn.effects:
+            return store(old)
+        new = eqn.primitive.bind(*inputs, **eqn.params)
+        return new[eqn.outvars.index(old.val)] if eqn.primitive.multiple_results else new
+
+    return replayed(array)
+
+
+def _is_stencil(steps: list[Any], has_calls: bool) -> bool:
+    """Whether they make a sum of more than two windows. Cheap products are left to be redone."""
+    if sum(map(is_slice, steps)) <= 2:
+        return False
+    is_linear = all(_scales(step) for step in steps if step.primitive.name == "mul")
+    return is_linear or (has_calls and steps[0].primitive.name in ("add", "sub"))
+
+
+def _scales(eqn: Any) -> bool:
+    """Whether it is a broadcast, or multiplies one array by what is broadcast."""
+    if eqn.primitive.name not in ("mul", "neg"):
+        return _is_broadcast(eqn)
+    full = (a for a in eqn.in_tracers if a.shape == eqn.outvars[0].aval.shape)
+    return sum(not _is_broadcast(a.parent) for a in full) < 2
+
+
+def _is_broadcast(eqn: Any) -> bool:
+    return bool(eqn) and eqn.primitive.name == "broadcast_in_dim"
