@@ -1,4 +1,4 @@
-"""The run-time check: jindex's only primitives, because JAX has no way to raise from a program.
+"""The run-time check: primitives of jindex's own, because JAX has no way to raise from a program.
 
 `check` compares values with their limits, and calls the host only if one fails. The call is marked
 as having a side effect, so XLA cannot drop it. JAX can, when its token is unused, so `tie` makes
