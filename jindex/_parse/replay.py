@@ -50,10 +50,11 @@ def _replayed(array: Any, steps: list[Any], kept: list[Any], store: Callable[[An
 
 def _is_stencil(steps: list[Any], has_calls: bool) -> bool:
     """Whether they make a sum of more than two windows. Cheap products are left to be redone."""
-    if sum(map(is_slice, steps)) <= 2:
+    sums = [step for step in steps if step.primitive.name in ("add", "sub")]
+    if len(sums) < 2 or sum(map(is_slice, steps)) <= 2:  # a grid takes a slice for each axis
         return False
     is_linear = all(_scales(step) for step in steps if step.primitive.name == "mul")
-    return is_linear or (has_calls and steps[0].primitive.name in ("add", "sub"))
+    return is_linear or (has_calls and steps[0] is sums[0])
 
 
 def _scales(eqn: Any) -> bool:

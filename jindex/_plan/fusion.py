@@ -31,8 +31,11 @@ def fences_cotangent(b: Builder, x: Wire, geometry: Geometry) -> bool:
     return is_shared or _has_inner_branch(b, x, geometry)
 
 
-def stores_x(b: Builder, x: Wire, geometry: Geometry, interleaves: bool) -> bool:
+def stores_x(b: Builder, x: Wire, geometry: Geometry, update: str, interleaves: bool) -> bool:
     """Whether to compute x in a pass of its own, before a write to a view of it."""
+    # XLA would fuse the reshape that ends a gather into a view copy, and then copy its input.
+    if b.setting.history is History.GATHERED and geometry.cuts and not interleaves:
+        return b.costs.fence is not None and not (b.requires_grad and update in SUMS)
     if not (b.setting.is_x_costly and branches_often(b, x, geometry)):
         return False
     if interleaves:  # x is in no branch, but a loop that divides or converts may not be vectorised

@@ -3,7 +3,7 @@
 import math
 
 from jindex._normalise.expressions import Affine, Within, along
-from jindex._parse.entries import History, Shape
+from jindex._parse.entries import Shape
 from jindex._plan import ops, selects
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Fence, is_at_least
@@ -140,9 +140,6 @@ def _put_folded(b: Builder, x: Wire, new: Wire, geometry: Geometry) -> Wire:
 def _put(b: Builder, x: Wire, new: Wire, starts: tuple[Affine, ...]) -> Wire:
     if new.shape == x.shape:
         return new
-    # XLA would fuse the reshape that ends a gather into this write, and then copy its input.
-    if b.setting.history is History.GATHERED:
-        x = b.barrier(x)
     if b.requires_grad:
         fence = _loop_fence(b, x, starts, new.shape)
         return b.emit(ops.Overwrite, x, new, starts=starts, fence=fence)

@@ -34,10 +34,11 @@ def write(
     geometry = in_place(b, source, survey(selection), update, value)
     select = None if geometry.points else selects.choose(b, source, geometry, update, value)
     is_view = can_write_view(b, source, geometry, update, select)
-    if is_view and fusion.stores_x(b, source, geometry, bool(select)):
+    if is_view and fusion.stores_x(b, source, geometry, update, bool(select)):
         source = b.barrier(source)
         # Where barriers do not hold, a scatter is the cheapest way to have x stored.
-        is_view = b.costs.fence == "barrier" or bool(select) or update != "set"
+        is_copy = update == "set" and not (select or b.requires_grad)
+        is_view = not (is_copy and b.costs.fence == "cond")
     if is_view:
         written = write_view(b, source, geometry, update, value, select)
     else:

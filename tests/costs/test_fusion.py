@@ -218,6 +218,19 @@ def test_a_costly_x_is_computed_before_a_write_to_its_columns(index, is_costly):
         assert (FENCE in names[: names.index("dynamic_update_slice")]) == is_costly
 
 
+@needs_barriers
+@pytest.mark.parametrize("op", ["set", "add"])
+def test_rows_that_were_gathered_are_written_in_place(op):
+    def write(x, rows, column):
+        return getattr(jx.at(jx.getitem(x, rows))[:, column], op)(1.0)
+
+    rows = np.arange(50, dtype=np.int32)[::-1]
+    expected = X[rows]
+    expected[:, 3] = 1 + expected[:, 3] * (op == "add")
+    close(jax.jit(write)(X, rows, 3), expected)
+    assert temporary_bytes(write, X, rows, 3) < expected.nbytes / 4
+
+
 @pytest.mark.parametrize("op", ["set", "add"])
 @pytest.mark.parametrize("reads_x", [False, True])
 def test_a_costly_value_is_computed_in_no_pass_over_x(op, reads_x):
