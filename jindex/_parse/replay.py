@@ -1,7 +1,7 @@
 """Computing a staged array again, from stored copies of its costly parts.
 
 What is stored is the work that the forward pass may need too. If it does, as for the value of
-`jax.value_and_grad`, XLA stores that anyway, and nothing is lost.
+`jax.value_and_grad`, XLA stores that anyway, and little is lost.
 """
 
 from collections.abc import Callable
