@@ -21,6 +21,7 @@ from jindex._parse.options import Options
 from jindex._parse.setting import setting_of
 from jindex._parse.strided import parse_layout
 from jindex._parse.values import parse_exponents, parse_value
+from jindex._plan.ops import SUMS
 from jindex._plan.request import READS, Request
 
 
@@ -93,7 +94,7 @@ def make_request(
         return request
     indices = dict(enumerate(operands.values[first_slot:], first_slot))
     value = values[0] if value_shape else None
-    setting = setting_of(x, value, list(indices.values()), op not in READS)
+    setting = setting_of(x, value, list(indices.values()), op not in READS, op in SUMS)
     if first_slot:
         setting = setting._replace(is_index_used=True)
     return request._replace(

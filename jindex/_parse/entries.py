@@ -53,7 +53,7 @@ class Setting(NamedTuple):
     stencil: Stencil = Stencil.NONE
     history: History = History.UNTOUCHED
     is_argument: bool = False  # of the outermost program, which copies x unless it is donated
-    # x and a write's value are given, or made by simple arithmetic, and in no loop. Out of one,
+    # x and a sum's value are given, or made by simple arithmetic, and in no loop. Out of one,
     # XLA would hoist a select's mask and padded value, each as large as x.
     is_cheap: bool = False
     is_x_costly: bool = False  # to compute, for a write; `work.py` says what is

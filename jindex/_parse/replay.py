@@ -7,7 +7,7 @@ What is stored is the work that the forward pass may need too. If it does, as fo
 from collections.abc import Callable
 from typing import Any
 
-from jindex._parse.work import SIMPLE, calls_in, converts, fused_steps, is_slice, parts_of
+from jindex._parse.work import SIMPLE, calls_in, converts, fused_steps, is_slice
 
 _REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
 
@@ -15,7 +15,7 @@ _REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
 def with_work_stored(array: Any, store: Callable[[Any], Any]) -> Any:
     """`array`, with nothing left to fuse into what uses it but a little simple arithmetic."""
     steps = fused_steps(array) if hasattr(array, "parent") else []
-    if any(converts(part) for step in steps for part in parts_of(step)):
+    if converts(steps):
         return store(array)
     kept = calls_in(steps)
     # The reads of a stencil get multiples of one array, which is then stored only once.

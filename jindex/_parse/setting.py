@@ -15,7 +15,9 @@ _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what i
 _RELABELLING = frozenset({"jindex_tie", "reshape"})
 
 
-def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) -> Setting:
+def setting_of(
+    x: Any, value: Any, operands: list[Any], is_write: bool = False, is_sum: bool = False
+) -> Setting:
     """`value` is None unless an array is being written."""
     stacked, lanes = unwrapped(x)
     is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
@@ -31,7 +33,7 @@ def setting_of(x: Any, value: Any, operands: list[Any], is_write: bool = False) 
         stencil=Stencil.NONE if value is None else _stencil(given, stacked),
         history=_history(stacked),
         is_argument=is_outermost and _is_argument(stacked),
-        is_cheap=is_write and is_outermost and is_cheap(stacked) and is_cheap(given),
+        is_cheap=is_sum and is_outermost and is_cheap(stacked) and is_cheap(given),
         is_x_costly=is_write and is_costly(stacked),
         is_value_costly=is_costly(given),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,

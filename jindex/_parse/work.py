@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax.numpy as jnp
 from jax.extend import core
 
 from jindex._parse.entries import Dim
 from jindex._parse.forms import REPEATABLE
 from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING
+from jindex._parse.values import is_narrow
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
 _MARK = "jindex_cotangent_fence"
@@ -41,7 +41,7 @@ def are_simple(steps: list[Any]) -> bool:
 def is_costly(array: Any) -> bool:
     """Whether computing `array` takes a call for each element, or a half-precision conversion."""
     steps = fused_steps(array)
-    return bool(calls_in(steps)) or any(converts(p) for step in steps for p in parts_of(step))
+    return bool(calls_in(steps)) or converts(steps)
 
 
 def calls_in(steps: list[Any]) -> list[Any]:
@@ -70,13 +70,10 @@ def fused_steps(array: Any) -> list[Any]:
     return ancestry(array, is_fused) if hasattr(array, "parent") and is_fused(array) else []
 
 
-def converts(eqn: Any) -> bool:
-    return eqn.primitive.name not in _MOVING and any(map(_is_narrow, eqn.outvars))
-
-
-def _is_narrow(variable: Any) -> bool:
-    dtype = getattr(variable.aval, "dtype", None)
-    return dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+def converts(steps: list[Any]) -> bool:
+    parts = (p for step in steps for p in parts_of(step) if p.primitive.name not in _MOVING)
+    avals = (variable.aval for part in parts for variable in part.outvars)
+    return any(hasattr(aval, "dtype") and is_narrow(aval.dtype) for aval in avals)
 
 
 def parts_of(eqn: Any) -> Iterator[Any]:

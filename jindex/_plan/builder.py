@@ -3,11 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jindex._normalise.expressions import Affine, Within
 from jindex._parse.entries import DType, Setting, Shape
+from jindex._parse.values import is_narrow
 from jindex._plan import ops
 from jindex._plan.costs import Costs
 from jindex._plan.geometry import moves
@@ -30,7 +30,7 @@ class Wire(NamedTuple):
     @property
     def is_narrow(self) -> bool:
         """XLA computes such a float in float32, and converts it slowly inside any branch."""
-        return bool(accumulator(self.dtype) != self.dtype)
+        return is_narrow(self.dtype)
 
     def along(self, axes: Axes) -> "Wire":
         return self._replace(axes=tuple(axes))
@@ -145,5 +145,4 @@ class Builder:
 
 def accumulator(dtype: DType) -> DType:
     """The type in which sums of `dtype` are kept."""
-    is_short_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
-    return np.dtype(np.float32) if is_short_float else dtype
+    return np.dtype(np.float32) if is_narrow(dtype) else dtype

@@ -222,6 +222,9 @@ class Costs:
     def is_dense(self, bound: float, touched: Dim, selected: Dim) -> bool:
         return _is_static(touched, selected) and bool(touched <= bound * selected)
 
+    def is_thin(self, size: Dim, selected: Dim) -> bool:
+        return not self.is_dense(self.shared_branches, size, selected)
+
     def for_dtype(self, dtype: DType) -> "Costs":
         """To scatter a narrow float or a packed int, XLA may convert all of x, in each step."""
         is_native = dtype.itemsize >= (2 if _IS_NEW_XLA else 4) or dtype.kind in "biu"

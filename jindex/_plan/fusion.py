@@ -20,7 +20,7 @@ def fences_cotangent(b: Builder, x: Wire, geometry: Geometry) -> bool:
     is_large = bool(geometry.cuts) and is_at_least(size, costs.branched_size)
     if not (b.requires_grad and is_large and costs.fence == "barrier"):
         return False
-    is_thin = not costs.is_dense(costs.shared_branches, size, geometry.selection.size)
+    is_thin = costs.is_thin(size, geometry.selection.size)
     if earlier > costs.stored_cotangents and (is_thin or x.is_narrow):
         return False
     # The gradients of several reads share one loop. LLVM peels only its first element, takes no

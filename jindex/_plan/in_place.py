@@ -32,7 +32,7 @@ def adds_gradient_in_place(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """
     setting, size, selected = b.setting, math.prod(x.shape), geometry.selection.size
     is_large = is_at_least(size, b.costs.hidden_size)
-    is_thin = is_large and not b.costs.is_dense(b.costs.shared_branches, size, selected)
+    is_thin = is_large and b.costs.is_thin(size, selected)
     is_step = b.requires_grad and setting.slices > 1 and setting.is_stored_since
     is_plain = not (setting.is_mapped or x.is_narrow)  # or the scatter would copy or convert x
     return is_step and is_thin and is_plain and _is_constant_block(geometry)

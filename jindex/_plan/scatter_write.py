@@ -39,16 +39,10 @@ def write_points(
     loop = by_row.row_loop(b, x, geometry, True) if is_wide_sum and not once else None
     if value and loop:
         return by_row.add(b, x, loop, update, value)
-    if (
-        value
-        and table
-        and (
-            inverse.pays_for_set(b, geometry, table, value)
-            if update == "set"
-            else is_wide_sum and inverse.pays_for_wide_sum(b, x, geometry, table)
-        )
-    ):
-        return inverse.write(b, x, table, update, value, once)
+    if value and table:
+        sets = update == "set" and inverse.pays_for_set(b, geometry, table, value)
+        if sets or (is_wide_sum and inverse.pays_for_wide_sum(b, x, geometry, table)):
+            return inverse.write(b, x, table, update, value, once)
 
     duplicates = None
     if not selection.unique:
