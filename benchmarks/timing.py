@@ -8,6 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# JAX may run the rivals on different threads. If they swap at every call, the kernel often wakes
+# XLA's worker on the core of the one that is running, and either rival can take twice as long.
+TURN_SECONDS = 0.02
+
 
 @dataclass
 class Race:
@@ -67,13 +71,19 @@ def _alternately(runners, calls, budget):
     deadline = time.perf_counter() + budget
     while any(len(times) < 4 or time.perf_counter() < deadline for times in samples.values()):
         for name, run in runners.items():
-            start = time.perf_counter()
-            for _ in range(calls):
-                result = run()
-            jax.block_until_ready(result)
-            samples[name].append((time.perf_counter() - start) / calls)
-            del result
+            turn_ends = time.perf_counter() + TURN_SECONDS
+            samples[name].append(_time(run, calls))
+            while time.perf_counter() < turn_ends:
+                samples[name].append(_time(run, calls))
     return {name: float(np.percentile(times, 25)) for name, times in samples.items()}
+
+
+def _time(run, calls):
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = run()
+    jax.block_until_ready(result)
+    return (time.perf_counter() - start) / calls
 
 
 def _assert_close(ours, theirs):
