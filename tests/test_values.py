@@ -88,6 +88,20 @@ def test_booleans_add_and_multiply_as_or_and_and(index):
         assert_same(getattr(jx.at(x)[index], op)(value), expected)
 
 
+@pytest.mark.parametrize("is_weak", [False, True])
+@pytest.mark.parametrize("op", ["get", "set", "add", "apply"])
+@pytest.mark.parametrize("index", [0, np.s_[::2], np.s_[:], np.s_[:0], [1, 3, 0], np.arange(4) < 2])
+def test_a_result_is_as_weakly_typed_as_x(index, op, is_weak):
+    x = jnp.full((4, 4), 1.0, None if is_weak else np.float32)
+    values = [jnp.asarray(2.0), jnp.ones(4)]
+    for arguments in {"get": [()], "apply": [(jnp.sin,)]}.get(op, [(v,) for v in values]):
+
+        def access(x, arguments=arguments):
+            return getattr(jx.at(x)[index], op)(*arguments)
+
+        assert access(x).weak_type == jax.eval_shape(access, x).weak_type == is_weak
+
+
 def test_weakly_typed_arrays_can_be_differentiated():
     def loss(x, i):
         x = jx.at(jx.setitem(x, i, 2.0))[::2].add(x[::2])

@@ -15,10 +15,11 @@ from jindex._lower.cotangents import with_cotangent_fence
 from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._parse.entries import Setting
+from jindex._parse.values import as_weak_as
 from jindex._plan.costs import Costs, costs_for
 from jindex._plan.ops import SUMS, Check, Combine, Fold, Op, Walk
 from jindex._plan.plan import Plan
-from jindex._plan.request import READS, VALUE, Request, fitted, make_plan
+from jindex._plan.request import READS, REDUCTIONS, VALUE, Request, fitted, make_plan
 
 Program = Callable[..., Any]
 # Inlined while tracing, a program hides nothing from proofs. Newer JAX inlines later for True.
@@ -198,11 +199,12 @@ def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any)
         context = Context(task.plain, operands)
         facts += claims(task.plain, context)
         if task.around_function is not None:
-            results.append(task.around_function(function, x, operands))
+            result = task.around_function(function, x, operands)
         elif task.plain.ops == task.functional.ops:
-            results.append(run(task.plain, context, x, value))
+            result = run(task.plain, context, x, value)
         else:
-            results.append(_switched_by_autodiff(task, x, value, operands))
+            result = _switched_by_autodiff(task, x, value, operands)
+        results.append(result if task.op in REDUCTIONS else as_weak_as(x, result))
     own = [check(facts)] if facts else []
     return [_tied(own + _shared(task, operands), r) for task, r in zip(tasks, results, strict=True)]
 

@@ -65,6 +65,16 @@ def parse_value(value: Any, dtype: DType, update: str) -> Any:
         )
 
 
+def as_weak_as(x: Any, result: Any) -> Any:
+    """`result`, weakly typed if `x` is. Otherwise the plan would decide how it promotes later."""
+    is_weak = getattr(x, "weak_type", False)
+    if getattr(result, "weak_type", False) == is_weak:
+        return result
+    return lax.convert_element_type_p.bind(
+        result, new_dtype=x.dtype, weak_type=is_weak, sharding=None
+    )
+
+
 def _from_device(value: Any, dtype: DType, update: str) -> Any:
     if value.dtype == dtype and update == "set":
         return value

@@ -20,7 +20,8 @@ from jindex._plan.plan import Plan
 from jindex._plan.read import read, total
 from jindex._plan.write import write
 
-READS = ("get", "sum", "mean", "count")
+REDUCTIONS = ("sum", "mean", "count")
+READS = ("get", *REDUCTIONS)
 UPDATES = ("set", "add", "subtract", "multiply", "divide", "power", "min", "max", "apply")
 VALUE = -1
 
