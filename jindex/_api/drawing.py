@@ -57,7 +57,7 @@ def _counts(request: Request, operands: Sequence[Any]) -> Any:
     """How often each cell is selected, found by adding 1 through the same index."""
     dtype = np.dtype(np.int32)
     adding = request._replace(
-        dtype=dtype, op="add", value_shape=(), value_dtype=dtype, exponents=None
+        dtype=dtype, op="add", value_shape=(), value_dtype=dtype, exponents=None, join=None
     )
     program = program_for((adding,), config.jax_enable_x64)
     return np.asarray(program(np.zeros(request.shape, dtype), np.int32(1), *operands))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jindex._dispatch.patchwork import remembering
 from jindex._dispatch.program import PROGRAM_CACHES, Program, program_for
 from jindex._dispatch.requests import Brackets, Chain, make_request
 from jindex._parse.entries import DType, IndexLink, Mask, Operand, Point, Shape
@@ -56,7 +57,10 @@ def bind(
                 return program, arguments
     operands = Operands()
     request = make_request(x, dtype, chain, op, values, options, operands, once)
-    return program_for((request,), config.jax_enable_x64), operands.values
+    program = program_for((request,), config.jax_enable_x64)
+    if op == "set" and operands.staged and isinstance(x, jax.Array):
+        program = remembering(request, program)
+    return program, operands.values
 
 
 def _chain_key(chain: Chain, op: str, positions: list[Any]) -> tuple[Any, ...] | None:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
+from jindex._dispatch.patchwork import with_join
 from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
 from jindex._parse.checked import earlier_checks
@@ -97,11 +98,13 @@ def make_request(
     setting = setting_of(x, value, list(indices.values()), op not in READS, op in SUMS)
     if first_slot:
         setting = setting._replace(is_index_used=True)
-    return request._replace(
+    request = request._replace(
         setting=setting,
         hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),
         checked=() if options.may_cut else earlier_checks(indices, operands),
     )
+    is_constant_set = op == "set" and operands.staged and not indices
+    return with_join(request, x, values[0], operands) if is_constant_set else request
 
 
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:

@@ -45,7 +45,8 @@ class Context(Positions):
 
 
 def run(plan: Plan, context: Context, x: Any, value: Any) -> Any:
-    return run_ops(plan.ops, context, {"x": x, "value": value})[plan.result]
+    operands = {f"i{slot}": operand for slot, operand in enumerate(context.operands)}
+    return run_ops(plan.ops, context, {"x": x, "value": value} | operands)[plan.result]
 
 
 def run_ops(steps: Sequence[ops.Op], context: Context, arrays: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def setting_of(
         is_stored_since=bool(slices) and any(map(stores, _since(slices[-1], stacked))),
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
-        is_index_used=any(index.shape and _uses(unwrapped(index)[0]) for index in operands),
+        is_index_used=any(index.shape and is_used(index) for index in operands),
     )
 
 
@@ -117,6 +117,10 @@ def _history(x: Any) -> History:
 
 def _since(eqn: Any, array: Any) -> Iterator[Any]:
     return itertools.takewhile(lambda e: e is not eqn, reversed(recent_equations(array._trace)))
+
+
+def is_used(array: Any) -> bool:
+    return bool(_uses(unwrapped(array)[0]))
 
 
 def _uses(array: Any) -> list[Any]:

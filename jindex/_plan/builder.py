@@ -124,6 +124,11 @@ class Builder:
             compact=bool(block) and run >= self.costs.compact_run,
         )
 
+    def aligned(self, value: Wire, rank: int) -> Wire:
+        """A value along the last result axes, without the extra leading axes that NumPy allows."""
+        value = self.reshape(value, value.shape[max(len(value.shape) - rank, 0) :])
+        return value.along(tuple(range(rank - len(value.shape), rank)))
+
     def arrange(self, wire: Wire, axes: Axes, shape: Shape) -> Wire:
         """Transpose, reshape and broadcast the wire to lie along `axes`, in `shape`."""
         kept = {axis: n for axis, n in zip(wire.axes, wire.shape, strict=True) if n != 1}

@@ -71,6 +71,15 @@ class Costs:
     # long as a scatter of this many elements. A smaller `set` keeps to moving data.
     handover: float = NEVER
 
+    # --- Writes that are joined. `joins.py` says why that is quicker.
+
+    joined_writes: float = NEVER  # the most, so that tracing stays linear
+    # Writes that leave gaps are joined only within a cell so small that each would meet every cache
+    # line. Any of them may be the last, so each is traced with all before it: up to so many.
+    joined_cell: float = 64
+    rejoined_writes: float = 16
+    fused_parts: int = 8  # XLA fuses no concatenation of more, nor a long one on the last axis
+
     # --- Writes along an inner axis, as a gather
 
     # Bound. A gather streams through memory, where a scatter jumps by a whole row.
@@ -408,6 +417,7 @@ CPU = Costs(
 # array that is sharded along it.
 ONE_CPU = replace(
     CPU,
+    joined_writes=256,
     merged_points=1024,
     listed_size=1 << 13,
     row_order_size=1 << 16,

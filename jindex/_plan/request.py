@@ -16,6 +16,7 @@ from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Costs
+from jindex._plan.joins import Join, write_joined
 from jindex._plan.plan import Plan
 from jindex._plan.read import read, total
 from jindex._plan.write import write
@@ -41,6 +42,7 @@ class Request(NamedTuple):
     setting: Setting = Setting()
     hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
     checked: tuple[Checked, ...] = ()
+    join: Join | None = None
 
 
 def fitted(request: Request) -> Selection:
@@ -80,6 +82,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         result = b.emit(ops.Size, lengths=_lengths(request), dtype=jnp.result_type(int))
     elif op in READS:
         result = total(b, x, selection, value, fills, _lengths(request) if op == "mean" else None)
+    elif request.join and value:
+        result = write_joined(b, x, request.join, value)
     else:
         result = write(b, x, selection, op, value, request.once)
 

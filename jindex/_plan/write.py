@@ -25,7 +25,8 @@ def write(
     if not selection.source_shape:  # a scatter needs an axis to index
         selection = replace(selection, source_shape=(1,), coordinates=(Affine(),))
     if value is not None:
-        value = _aligned(b, b.cast(value, working_dtype(x.dtype, value.dtype, update)), selection)
+        value = b.cast(value, working_dtype(x.dtype, value.dtype, update))
+        value = b.aligned(value, len(selection.shape))
     selection, value = _spread(b, selection, value)
     rank = len(selection.source_shape)
     if update == "set" and value is not None:
@@ -49,13 +50,6 @@ def write(
     # A view copy can be fused with what follows even through a reshape, unless it is converted.
     is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)
     return b.restored(written, x.shape) if is_apart else b.reshape(written, x.shape)
-
-
-def _aligned(b: Builder, value: Wire, selection: Selection) -> Wire:
-    """The value along the last result axes, without the extra leading axes that NumPy allows."""
-    rank = len(selection.shape)
-    value = b.reshape(value, value.shape[max(len(value.shape) - rank, 0) :])
-    return value.along(tuple(range(rank - len(value.shape), rank)))
 
 
 def _spread(b: Builder, selection: Selection, value: Wire | None) -> tuple[Selection, Wire | None]:

@@ -1,0 +1,144 @@
+"""Several `set`s of constant windows, as one concatenation of their values.
+
+Apart, each is a kernel with one thread, and one that writes a column passes over all of x. Their
+gradient keeps a copy of the cotangent for each. Joined, they are one pass, and its gradient slices.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jindex._normalise.expressions import of
+from jindex._normalise.selection import Selection
+from jindex._parse.entries import Operand, Shape
+from jindex._plan import ops
+from jindex._plan.builder import Builder, Wire
+from jindex._plan.costs import Costs
+from jindex._plan.geometry import Geometry, folded_shape, folded_window, moves, survey
+
+Box = tuple[range, ...]  # positions along each axis
+
+
+class Patch(NamedTuple):
+    """A constant window of x, in a shape that has each step as an axis of its own."""
+
+    geometry: Geometry
+    shape: Shape
+    box: Box
+
+    def fits_beside(self, other: "Patch") -> bool:
+        pairs = zip(self.box, other.box, strict=True)
+        return self.shape == other.shape and any(
+            a.stop <= b.start or b.stop <= a.start for a, b in pairs
+        )
+
+
+class _Cut(NamedTuple):
+    axis: int
+    parts: tuple["_Layout", ...]
+
+
+_Layout = _Cut | int | Box  # a number stands for that patch, and a box for what x held there
+
+
+class Join(NamedTuple):
+    """The last patch is the call's own. The others' values, and the first x, are operands."""
+
+    patches: tuple[Patch, ...]
+    layout: _Layout
+    values: tuple[Operand, ...]
+    base: Operand
+
+
+def patch_of(shape: Shape, selection: Selection) -> Patch | None:
+    geometry = survey(selection)
+    is_static = all(isinstance(n, int) for n in (*shape, *selection.shape))
+    is_known = not (moves(geometry.starts) or selection.conditions or selection.requirements)
+    is_view = is_known and not geometry.points
+    is_part = is_static and 0 < selection.size < math.prod(shape)
+    if not (is_view and is_part and selection.source_shape == shape and geometry.divides(shape)):
+        return None
+    folded, starts = folded_window(shape, geometry)
+    pairs = zip(starts, folded_shape(geometry.lengths, geometry.steps), strict=True)
+    return Patch(geometry, folded, tuple(range(s.constant, s.constant + n) for s, n in pairs))
+
+
+def layout_for(costs: Costs, patches: Sequence[Patch], is_blank: bool) -> _Layout | None:
+    """How to join patches that do not overlap, if that pays. A blank x has no buffer to reuse."""
+    shape, boxes = patches[0].shape, [patch.box for patch in patches]
+    if sum(math.prod(map(len, box)) for box in boxes) < math.prod(shape):
+        first = min(axis for box in boxes for axis, n in enumerate(shape) if len(box[axis]) < n)
+        is_small = math.prod(shape[first:]) <= costs.joined_cell
+        if not (is_blank and is_small and len(boxes) <= costs.rejoined_writes):
+            return None
+    return _laid_out(tuple(map(range, shape)), dict(enumerate(boxes)))
+
+
+def _laid_out(whole: Box, boxes: dict[int, Box]) -> _Layout | None:
+    """Cut wherever no box is in the way, and again within each part. A pinwheel has no such cut."""
+    if not boxes or whole in boxes.values():
+        return next(iter(boxes), whole)
+    for axis, span in enumerate(whole):
+        spans = {box[axis] for box in boxes.values()}
+        edges = sorted({edge for s in (span, *spans) for edge in (s.start, s.stop)})
+        cuts = [edge for edge in edges if not any(s.start < edge < s.stop for s in spans)]
+        if len(cuts) > 2:
+            parts = [
+                _laid_out(
+                    (*whole[:axis], part, *whole[axis + 1 :]),
+                    {n: box for n, box in boxes.items() if box[axis].start in part},
+                )
+                for part in itertools.starmap(range, itertools.pairwise(cuts))
+            ]
+            found = tuple(part for part in parts if part is not None)
+            return _Cut(axis, found) if len(found) == len(parts) else None
+    return None
+
+
+def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
+    # Only x and the call's own value could switch plans, so this one must suit a gradient too.
+    b.requires_grad = True
+    values = [*map(_wire, join.values), value]
+
+    def built(layout: _Layout) -> Wire:
+        if isinstance(layout, _Cut):
+            return _concatenated(b, list(map(built, layout.parts)), layout.axis)
+        if isinstance(layout, int):
+            return _as_window(b, b.cast(values[layout], x.dtype), join.patches[layout])
+        base = b.reshape(_wire(join.base), join.patches[0].shape)
+        return b.slice(base, tuple(of(span.start) for span in layout), tuple(map(len, layout)))
+
+    return b.reshape(built(join.layout), x.shape)
+
+
+def _wire(operand: Operand) -> Wire:
+    return Wire(str(operand), operand.shape, operand.dtype)
+
+
+def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
+    geometry = patch.geometry
+    value = b.flip(b.aligned(value, len(geometry.selection.shape)), geometry.backwards)
+    return b.reshape(b.arrange(value, geometry.lines, geometry.lengths), tuple(map(len, patch.box)))
+
+
+def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
+    """Long parts are stacked a few at a time, which XLA fuses with the work that makes them."""
+    shape, most = parts[0].shape, b.costs.fused_parts
+    is_long = math.prod(shape[axis:]) >= b.costs.short_run
+    is_fused = len(parts) <= most and axis < len(shape) - 1
+    if is_fused or not is_long or any(part.shape != shape for part in parts):
+        return _side_by_side(b, parts, axis)
+    size = next((n for n in range(most, 1, -1) if len(parts) % n == 0), most)
+    stacks = []
+    for first in range(0, len(parts), size):
+        group = [b.reshape(p, (*shape[:axis], 1, *shape[axis:])) for p in parts[first:][:size]]
+        merged = (*shape[:axis], len(group) * shape[axis], *shape[axis + 1 :])
+        stacks.append(b.reshape(_side_by_side(b, group, axis), merged))
+    return _concatenated(b, stacks, axis) if len(stacks) > 1 else stacks[0]
+
+
+def _side_by_side(b: Builder, parts: list[Wire], axis: int) -> Wire:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return b.emit(ops.Concatenate, *parts, axis=axis, shape=shape)

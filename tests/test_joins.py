@@ -1,0 +1,224 @@
+"""Several `set`s of constant windows give NumPy's result when they are joined."""
+
+import functools
+import gc
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy import s_
+
+import jindex as jx
+from jindex._dispatch import patchwork
+from jindex._plan.costs import LOOPING
+from tests.support import assert_same, forced, op_names, raises_when_run, randomised
+
+COLUMNS = [s_[:, k] for k in range(3)]
+V = np.arange(1, 101, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _joining():
+    with forced(LOOPING):
+        yield
+
+
+def written(x, indices, values):
+    for index, value in zip(indices, values, strict=True):
+        x = jx.setitem(x, index, value)
+    return x
+
+
+def assigned(x, indices, values):
+    x = np.array(x)
+    for index, value in zip(indices, values, strict=True):
+        x[index] = value
+    return x
+
+
+def is_joined(function, *arguments):
+    text = jax.jit(function).lower(*arguments).as_text()
+    return "concatenate" in text and "update_slice" not in text and "scatter" not in text
+
+
+def tiling(rng, box):
+    """Ranges that tile a box: by cuts, or by steps."""
+    axis = rng.int(0, len(box) - 1)
+    span = box[axis]
+    if len(span) < 2 or rng.chance(0.15):
+        return [box]
+    if rng.chance(0.25):
+        step = rng.int(2, min(3, len(span)))
+        spans = [span[k::step] for k in range(step)]
+    elif rng.chance(0.3):
+        spans = [span[k : k + 1] for k in range(len(span))]
+    else:
+        cut = rng.int(1, len(span) - 1)
+        spans = [span[:cut], span[cut:]]
+    parts = [(*box[:axis], s, *box[axis + 1 :]) for s in spans]
+    return parts if len(parts) > 3 else [tile for part in parts for tile in tiling(rng, part)]
+
+
+def spelled(rng, span):
+    if len(span) == 1 and rng.chance(0.7):
+        return span[0]
+    if rng.chance(0.2):
+        return slice(span[-1], span[0] - 1 if span[0] else None, -span.step)
+    return slice(span.start, span[-1] + 1, span.step)
+
+
+def random_writes(rng, dtype):
+    shape = tuple(rng.pick(2, 3, 4, 6, 11, 18) for _ in range(rng.int(1, 3)))
+    boxes = tiling(rng, tuple(map(range, shape)))[:24]
+    boxes += boxes[:1] * rng.chance(0.2)  # an overlap
+    kept = rng.permutation(len(boxes))[: rng.pick(None, None, rng.int(1, len(boxes)))]
+    indices = [tuple(spelled(rng, span) for span in boxes[k]) for k in kept]
+    x = rng.array(rng.pick(shape, shape[-1:]), dtype)
+    windows = (np.empty(shape)[index].shape for index in indices)
+    values = [rng.array(rng.value_shape(w), rng.pick(dtype, np.float32)) for w in windows]
+
+    def function(x, values):
+        return written(jnp.broadcast_to(x, shape), indices, values)
+
+    return function, lambda x, v: assigned(np.broadcast_to(x, shape), indices, v), x, values
+
+
+@randomised
+def test_values(rng):
+    function, oracle, *arrays = random_writes(rng, rng.pick(np.float32, np.int8, jnp.bfloat16))
+    assert_same(jax.jit(function)(*arrays), oracle(*arrays))
+    axes = rng.pick(0, None), [0] + [rng.pick(0, None) for _ in arrays[1][1:]]
+    batch = jax.tree.map(
+        lambda a, axis: a if axis is None else np.stack([0 * a, a]), tuple(arrays), axes
+    )
+    assert_same(jax.jit(jax.vmap(function, axes))(*batch)[1], oracle(*arrays))
+
+
+@randomised
+def test_gradients(rng):
+    function, oracle, *arrays = random_writes(rng, np.float32)
+    weights = rng.array(oracle(*arrays).shape, np.float32)
+    inner = rng.pick(function, jax.jit(function), jax.checkpoint(function))
+    gradient = jax.jit(jax.grad(lambda *a: (inner(*a) * weights).sum(), (0, 1)))(*arrays)
+    # The writes are linear, so the gradient is right if it is the adjoint along a random direction.
+    along = jax.tree.map(lambda a: rng.integers(-9, 9, a.shape).astype(a.dtype), tuple(arrays))
+    products = jax.tree.map(np.vdot, gradient, along)
+    assert sum(jax.tree.leaves(products)) == np.vdot(weights, oracle(*along))
+
+
+@pytest.mark.parametrize(
+    ("shape", "indices", "is_blank", "joins"),
+    [
+        ((100, 3), COLUMNS, False, True),
+        ((100, 4), COLUMNS, True, True),
+        ((100, 4), COLUMNS, False, False),  # in place, if x is donated
+        ((100, 99), COLUMNS, True, False),  # most of x is never met
+        ((100, 3), [*COLUMNS, s_[:, 1:]], True, False),
+        ((50, 100), [s_[:, ::2], s_[:, 1::2]], False, True),
+        ((26, 100), list(range(26)), False, True),
+        ((3, 3), [s_[0, :2], s_[:2, 2], s_[2, 1:], s_[1:, 0], (1, 1)], True, False),  # a pinwheel
+    ],
+)
+def test_which_writes_are_joined(shape, indices, is_blank, joins):
+    def function(x, values):
+        return written(jnp.zeros_like(x) if is_blank else x, indices, values)
+
+    x = np.zeros(shape, np.float32)
+    values = [np.full(x[index].shape, k + 1, np.float32) for k, index in enumerate(indices)]
+    assert is_joined(function, x, values) == joins
+    assert_same(jax.jit(function)(x, values), assigned(x, indices, values))
+
+
+def test_an_array_that_is_read_between_writes_is_written_in_place():
+    def function(x):
+        for k in range(3):
+            x = jx.setitem(x, s_[:, k], jx.getitem(x, s_[:, k - 1]) + 1)
+        return x
+
+    assert "concatenate" not in jax.jit(function).lower(jnp.zeros((100, 3))).as_text()
+
+
+def test_earlier_results_stay_as_they_were():
+    def function(v):
+        writes = zip(COLUMNS, (v, 2 * v, 3 * v), strict=True)
+        steps = list(itertools.accumulate(writes, lambda x, w: jx.setitem(x, *w), initial=x + 1))
+        return [*steps, jx.setitem(steps[2], COLUMNS[2], -v)]
+
+    x, values = jnp.zeros((100, 3)), [V, 2 * V, 3 * V]
+    expected = [assigned(x + 1, COLUMNS[:n], values[:n]) for n in range(4)]
+    expected.append(assigned(expected[2], COLUMNS[2:], [-V]))
+    jax.tree.map(assert_same, jax.jit(function)(V), expected)
+
+
+def test_a_numpy_value_may_change_after_its_write():
+    def function():
+        x, value = jnp.zeros((100, 3)), V.copy()
+        for index in COLUMNS:
+            x = jx.setitem(x, index, value)
+            value *= 2
+        return x
+
+    assert_same(jax.jit(function)(), np.stack([V, 2 * V, 4 * V], 1))
+
+
+def test_a_tensor_joins_its_writes():
+    def function(v):
+        tensor = jx.Tensor(jnp.zeros((100, 3)))
+        tensor[:, 0], tensor[:, 1], tensor.T[2] = v, 2 * v, 3
+        return tensor.array
+
+    assert is_joined(function, V)
+    assert_same(jax.jit(function)(V), np.stack([V, 2 * V, 0 * V + 3], 1))
+
+
+def test_the_check_of_an_earlier_write_is_kept():
+    @jax.jit
+    def function(i):
+        return written(jnp.zeros((1, 2)), [(i, 0), (0, 1)], [1, 2])
+
+    assert_same(function(0), np.float32([[1, 2]]))
+    with raises_when_run():
+        function(1).block_until_ready()
+
+
+def test_writes_are_not_joined_across_a_loop_or_a_gradient_rule():
+    def function(v):
+        x = written(jnp.zeros((100, 3)), COLUMNS[:2], [v, v])
+        last = lax.scan(lambda _, w: (None, jx.setitem(x, COLUMNS[2], w)), None, v[None])[1][0]
+        return (last + jx.setitem(lax.stop_gradient(x), COLUMNS[2], 10 * v)).sum()
+
+    assert_same(jax.jit(jax.grad(function))(V), np.full(100, 13, np.float32))
+
+
+def test_plan_shows_the_join():
+    plans = []
+
+    def function(v):
+        x = written(jnp.zeros((100, 3)), COLUMNS[:2], [v, v])
+        plans.append(jx.plan(x, COLUMNS[2], "set", value=v))
+
+    jax.eval_shape(function, V)
+    assert op_names(plans[0])[-1] == "Concatenate"
+    assert "<" in plans[0]._repr_html_()
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.jacfwd, jax.jacrev])
+def test_no_tracer_outlives_its_trace(transform):
+    function = transform(lambda v: written(jnp.zeros(3), range(3), [v.sum(), 1, 2]))
+    remembered = functools.partial(set, patchwork._REMEMBERED)
+    before = remembered()
+    jax.jit(function)(V)
+    gc.collect()
+    assert remembered() <= before
+    with jax.checking_leaks():
+        jax.jit(function)(V[:3])
+
+
+def test_failed_traces_are_forgotten_in_the_end():
+    for _ in range(patchwork._MOST_REMEMBERED + 5):
+        with pytest.raises(IndexError):
+            jax.eval_shape(lambda v: written(jnp.zeros(3), [0, 3], [v, v]), 1.0)
+    assert len(patchwork._REMEMBERED) <= patchwork._MOST_REMEMBERED
