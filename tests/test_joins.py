@@ -118,6 +118,9 @@ def test_gradients(rng):
         ((100, 99), COLUMNS, True, False),  # most of x is never met
         ((100, 3), [*COLUMNS, s_[:, 1:]], True, False),
         ((50, 100), [s_[:, ::2], s_[:, 1::2]], False, True),
+        ((100, 100), [s_[:-1], -1], True, False),  # there is little to save
+        ((100, 100), [s_[:, :30], s_[:, 30:]], True, False),  # the values would be stored
+        ((100, 100), [s_[:, :50], s_[:, 50:]], True, True),
         ((26, 100), list(range(26)), False, True),
         ((3, 3), [s_[0, :2], s_[:2, 2], s_[2, 1:], s_[1:, 0], (1, 1)], True, False),  # a pinwheel
     ],

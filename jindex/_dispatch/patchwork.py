@@ -43,7 +43,9 @@ def with_join(request: Request, x: Any, value: Any, operands: Operands) -> Reque
     work = _extended(request, x, value)
     if work is None or len(work.patches) < 2:
         return request
-    layout = layout_for(costs_in(request.setting), work.patches, work.is_blank)
+    setting = request.setting
+    are_scalars = not (setting.is_mapped or any(value.shape for value in work.values))
+    layout = layout_for(costs_in(setting), setting, work.patches, work.is_blank, are_scalars)
     if layout is None:
         return request
     values = tuple(map(operands.add, work.values[:-1]))

@@ -78,7 +78,8 @@ class Costs:
     # line. Any of them may be the last, so each is traced with all before it: up to so many.
     joined_cell: float = 64
     rejoined_writes: float = 16
-    fused_parts: int = 8  # XLA fuses no concatenation of more, nor a long one on the last axis
+    joined_saving: float = 4  # bound, for the writes other than the largest, whose passes it saves
+    fused_parts: int = 8  # XLA fuses no concatenation of more, nor of two long parts of a row
 
     # --- Writes along an inner axis, as a gather
 

@@ -4,14 +4,14 @@ Apart, each is a kernel with one thread, and one that writes a column passes ove
 gradient keeps a copy of the cotangent for each. Joined, they are one pass, and its gradient slices.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from jindex._normalise.expressions import of
 from jindex._normalise.selection import Selection
-from jindex._parse.entries import Operand, Shape
+from jindex._parse.entries import Operand, Setting, Shape
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Costs
@@ -37,6 +37,7 @@ class Patch(NamedTuple):
 class _Cut(NamedTuple):
     axis: int
     parts: tuple["_Layout", ...]
+    shapes: tuple[Shape, ...]
 
 
 _Layout = _Cut | int | Box  # a number stands for that patch, and a box for what x held there
@@ -64,15 +65,53 @@ def patch_of(shape: Shape, selection: Selection) -> Patch | None:
     return Patch(geometry, folded, tuple(range(s.constant, s.constant + n) for s, n in pairs))
 
 
-def layout_for(costs: Costs, patches: Sequence[Patch], is_blank: bool) -> _Layout | None:
+def layout_for(
+    costs: Costs, setting: Setting, patches: Sequence[Patch], is_blank: bool, are_scalars: bool
+) -> _Layout | None:
     """How to join patches that do not overlap, if that pays. A blank x has no buffer to reuse."""
     shape, boxes = patches[0].shape, [patch.box for patch in patches]
-    if sum(math.prod(map(len, box)) for box in boxes) < math.prod(shape):
-        first = min(axis for box in boxes for axis, n in enumerate(shape) if len(box[axis]) < n)
-        is_small = math.prod(shape[first:]) <= costs.joined_cell
-        if not (is_blank and is_small and len(boxes) <= costs.rejoined_writes):
-            return None
-    return _laid_out(tuple(map(range, shape)), dict(enumerate(boxes)))
+    first = min(_cut_axes(shape, box)[0] for box in boxes)
+    is_small = math.prod(shape[first:]) <= costs.joined_cell
+    has_gaps = sum(map(_size, boxes)) < math.prod(shape)
+    if has_gaps and not (is_blank and is_small and len(boxes) <= costs.rejoined_writes):
+        return None
+    layout = _laid_out(tuple(map(range, shape)), dict(enumerate(boxes)))
+    if setting.is_linearised or layout is None:  # a gradient stores the values anyway
+        return layout
+    # A write meets a whole cache line for each of its runs.
+    runs = [_size(box[_cut_axes(shape, box)[-1] :]) for box in boxes]
+    met = [_size(box) * max(1, costs.short_run / n) for box, n in zip(boxes, runs, strict=True)]
+    saves = costs.joined_saving * (sum(met) - max(met)) >= math.prod(shape)
+    may_store = max(runs) < costs.short_run and not are_scalars
+    return layout if (is_small or saves) and (may_store or _is_fused(costs, layout)) else None
+
+
+def _cut_axes(shape: Shape, box: Box) -> list[int]:
+    return [axis for axis, n in enumerate(shape) if len(box[axis]) < n]
+
+
+def _size(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def _is_fused(costs: Costs, layout: _Layout) -> bool:
+    """Whether XLA computes each value where it belongs, and does not store it first."""
+    if not isinstance(layout, _Cut):
+        return True
+    is_fused = _fuses(costs, layout.shapes, layout.axis) or _stacks(
+        costs, layout.shapes, layout.axis
+    )
+    return is_fused and all(_is_fused(costs, part) for part in layout.parts)
+
+
+def _fuses(costs: Costs, shapes: Sequence[Shape], axis: int) -> bool:
+    long_rows = sum(shape[-1] >= costs.short_run for shape in shapes)
+    return len(shapes) <= costs.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
+
+
+def _stacks(costs: Costs, shapes: Sequence[Shape], axis: int) -> bool:
+    """Long parts that are alike can be stacked on a new axis instead, a few at a time."""
+    return len(set(shapes)) == 1 and math.prod(shapes[0][axis:]) >= costs.short_run
 
 
 def _laid_out(whole: Box, boxes: dict[int, Box]) -> _Layout | None:
@@ -84,15 +123,14 @@ def _laid_out(whole: Box, boxes: dict[int, Box]) -> _Layout | None:
         edges = sorted({edge for s in (span, *spans) for edge in (s.start, s.stop)})
         cuts = [edge for edge in edges if not any(s.start < edge < s.stop for s in spans)]
         if len(cuts) > 2:
-            parts = [
-                _laid_out(
-                    (*whole[:axis], part, *whole[axis + 1 :]),
-                    {n: box for n, box in boxes.items() if box[axis].start in part},
-                )
-                for part in itertools.starmap(range, itertools.pairwise(cuts))
-            ]
-            found = tuple(part for part in parts if part is not None)
-            return _Cut(axis, found) if len(found) == len(parts) else None
+            slabs = [(*whole[:axis], range(*ends), *whole[axis + 1 :]) for ends in pairwise(cuts)]
+            parts = []
+            for slab in slabs:
+                inside = {n: box for n, box in boxes.items() if box[axis].start in slab[axis]}
+                if (part := _laid_out(slab, inside)) is None:
+                    return None
+                parts.append(part)
+            return _Cut(axis, tuple(parts), tuple(tuple(map(len, slab)) for slab in slabs))
     return None
 
 
@@ -123,11 +161,8 @@ def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
 
 
 def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
-    """Long parts are stacked a few at a time, which XLA fuses with the work that makes them."""
-    shape, most = parts[0].shape, b.costs.fused_parts
-    is_long = math.prod(shape[axis:]) >= b.costs.short_run
-    is_fused = len(parts) <= most and axis < len(shape) - 1
-    if is_fused or not is_long or any(part.shape != shape for part in parts):
+    shapes, shape, most = [part.shape for part in parts], parts[0].shape, b.costs.fused_parts
+    if _fuses(b.costs, shapes, axis) or not _stacks(b.costs, shapes, axis):
         return _side_by_side(b, parts, axis)
     size = next((n for n in range(most, 1, -1) if len(parts) % n == 0), most)
     stacks = []
