@@ -1,4 +1,4 @@
-"""Several `set`s of constant windows give NumPy's result when they are joined."""
+"""Several writes to constant windows give NumPy's result when they are joined."""
 
 import functools
 import gc
@@ -14,9 +14,17 @@ from numpy import s_
 import jindex as jx
 from jindex._dispatch import patchwork
 from jindex._plan.costs import LOOPING
-from tests.support import assert_same, forced, op_names, raises_when_run, randomised
+from tests.support import (
+    assert_same,
+    forced,
+    op_names,
+    raises_when_run,
+    randomised,
+    temporary_bytes,
+)
 
 COLUMNS = [s_[:, k] for k in range(3)]
+UPDATES = {"set": lambda _, new: new, "add": np.add, "multiply": np.multiply, "max": np.maximum}
 V = np.arange(1, 101, dtype=np.float32)
 
 
@@ -26,16 +34,16 @@ def _joining():
         yield
 
 
-def written(x, indices, values):
-    for index, value in zip(indices, values, strict=True):
-        x = jx.setitem(x, index, value)
+def written(x, indices, values, updates=("set",)):
+    for index, value, update in zip(indices, values, itertools.cycle(updates)):
+        x = getattr(jx.at(x)[index], update)(value)
     return x
 
 
-def assigned(x, indices, values):
+def assigned(x, indices, values, updates=("set",)):
     x = np.array(x)
-    for index, value in zip(indices, values, strict=True):
-        x[index] = value
+    for index, value, update in zip(indices, values, itertools.cycle(updates)):
+        x[index] = UPDATES[update](x[index], value)
     return x
 
 
@@ -70,7 +78,7 @@ def spelled(rng, span):
     return slice(span.start, span[-1] + 1, span.step)
 
 
-def random_writes(rng, dtype):
+def random_writes(rng, dtype, updates):
     shape = tuple(rng.pick(2, 3, 4, 6, 11, 18) for _ in range(rng.int(1, 3)))
     boxes = tiling(rng, tuple(map(range, shape)))[:24]
     boxes += boxes[:1] * rng.chance(0.2)  # an overlap
@@ -78,17 +86,24 @@ def random_writes(rng, dtype):
     indices = [tuple(spelled(rng, span) for span in boxes[k]) for k in kept]
     x = rng.array(rng.pick(shape, shape[-1:]), dtype)
     windows = (np.empty(shape)[index].shape for index in indices)
-    values = [rng.array(rng.value_shape(w), rng.pick(dtype, np.float32)) for w in windows]
+    values = [rng.array(rng.value_shape(w), dtype) for w in windows]
+    updates = rng.pick(["set"], [rng.pick(*updates) for _ in indices])
+    if updates == ["set"]:
+        values[0] = rng.array(values[0].shape, np.float32)
 
     def function(x, values):
-        return written(jnp.broadcast_to(x, shape), indices, values)
+        return written(jnp.broadcast_to(x, shape), indices, values, updates)
 
-    return function, lambda x, v: assigned(np.broadcast_to(x, shape), indices, v), x, values
+    def oracle(x, values):
+        return assigned(np.broadcast_to(x, shape), indices, values, updates)
+
+    return function, oracle, x, values
 
 
 @randomised
 def test_values(rng):
-    function, oracle, *arrays = random_writes(rng, rng.pick(np.float32, np.int8, jnp.bfloat16))
+    dtype = rng.pick(np.float32, np.int8, jnp.bfloat16)
+    function, oracle, *arrays = random_writes(rng, dtype, UPDATES)
     assert_same(jax.jit(function)(*arrays), oracle(*arrays))
     axes = rng.pick(0, None), [0] + [rng.pick(0, None) for _ in arrays[1][1:]]
     batch = jax.tree.map(
@@ -99,7 +114,7 @@ def test_values(rng):
 
 @randomised
 def test_gradients(rng):
-    function, oracle, *arrays = random_writes(rng, np.float32)
+    function, oracle, *arrays = random_writes(rng, np.float32, ["set", "add"])
     weights = rng.array(oracle(*arrays).shape, np.float32)
     inner = rng.pick(function, jax.jit(function), jax.checkpoint(function))
     gradient = jax.jit(jax.grad(lambda *a: (inner(*a) * weights).sum(), (0, 1)))(*arrays)
@@ -121,6 +136,8 @@ def test_gradients(rng):
         ((100, 100), [s_[:-1], -1], True, False),  # there is little to save
         ((100, 100), [s_[:, :30], s_[:, 30:]], True, False),  # the values would be stored
         ((100, 100), [s_[:, :50], s_[:, 50:]], True, True),
+        ((50, 100), [s_[:, :60:2], s_[:, 1:60:2]], False, True),
+        ((50, 100), [s_[:, :20:2], s_[:, 1:20:2]], False, False),
         ((26, 100), list(range(26)), False, True),
         ((3, 3), [s_[0, :2], s_[:2, 2], s_[2, 1:], s_[1:, 0], (1, 1)], True, False),  # a pinwheel
     ],
@@ -133,6 +150,26 @@ def test_which_writes_are_joined(shape, indices, is_blank, joins):
     values = [np.full(x[index].shape, k + 1, np.float32) for k, index in enumerate(indices)]
     assert is_joined(function, x, values) == joins
     assert_same(jax.jit(function)(x, values), assigned(x, indices, values))
+
+
+def test_sums_are_joined_only_where_x_has_no_buffer():
+    x, values = jnp.ones((100, 3)), [V, V, V]
+    assert is_joined(lambda v: written(jnp.ones_like(x), COLUMNS, v, ["add"]), values)
+    assert (
+        "concatenate"
+        not in jax.jit(lambda x: written(x, COLUMNS, values, ["add"])).lower(x).as_text()
+    )
+
+
+def test_the_rows_of_an_unrolled_loop_are_not_held_until_its_end():
+    def function(row, weights):
+        rows = jnp.zeros((20, 100))
+        for k in range(20):
+            row = jnp.tanh(row @ weights)
+            rows = jx.setitem(rows, k, row)
+        return rows
+
+    assert temporary_bytes(function, V, jnp.eye(100)) <= 4 * V.nbytes
 
 
 def test_an_array_that_is_read_between_writes_is_written_in_place():

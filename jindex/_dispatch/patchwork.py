@@ -1,4 +1,4 @@
-"""Remembering which staged arrays are `set`s of constant windows, for a later one to join.
+"""Remembering which staged arrays are writes to constant windows, for a later one to join.
 
 The earlier writes are then unused, and JAX drops them.
 """
@@ -15,7 +15,7 @@ from jax.extend.core import get_opaque_trace_state
 from jindex._dispatch.program import Program, costs_in
 from jindex._parse.entries import History
 from jindex._parse.operands import Operands
-from jindex._parse.setting import is_used
+from jindex._parse.setting import is_stored_since, is_used
 from jindex._plan.joins import Join, Patch, layout_for, patch_of
 from jindex._plan.request import Request, fitted
 
@@ -23,7 +23,7 @@ config: Any = jax.config
 
 
 class Patchwork(NamedTuple):
-    """An array that is `base`, with `values` set in `patches` that do not overlap."""
+    """An array that is `base`, with `values` written to `patches` that do not overlap."""
 
     base: Any
     is_blank: bool
@@ -43,9 +43,7 @@ def with_join(request: Request, x: Any, value: Any, operands: Operands) -> Reque
     work = _extended(request, x, value)
     if work is None or len(work.patches) < 2:
         return request
-    setting = request.setting
-    are_scalars = not (setting.is_mapped or any(value.shape for value in work.values))
-    layout = layout_for(costs_in(setting), setting, work.patches, work.is_blank, are_scalars)
+    layout = layout_for(costs_in(request.setting), request.setting, work.patches, work.is_blank)
     if layout is None:
         return request
     values = tuple(map(operands.add, work.values[:-1]))
@@ -76,7 +74,9 @@ def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
     is_barred = jax.sharding.get_abstract_mesh().manual_axes or config.jax_check_tracer_leaks
     if is_barred or not costs.joined_writes:
         return None
-    if (patch := patch_of(request.shape, fitted(request))) is None:
+    is_scalar = not (value.shape or setting.is_mapped)
+    patch = patch_of(request.shape, fitted(request), request.op, is_scalar, is_stored_since(x))
+    if patch is None:
         return None
     work = _REMEMBERED.get(id(x))
     if not (

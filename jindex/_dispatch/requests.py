@@ -103,8 +103,8 @@ def make_request(
         hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),
         checked=() if options.may_cut else earlier_checks(indices, operands),
     )
-    is_constant_set = op == "set" and operands.staged and not indices
-    return with_join(request, x, values[0], operands) if is_constant_set else request
+    is_constant_write = op not in READS and values and operands.staged and not indices
+    return with_join(request, x, values[0], operands) if is_constant_write else request
 
 
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:

@@ -119,6 +119,13 @@ def _since(eqn: Any, array: Any) -> Iterator[Any]:
     return itertools.takewhile(lambda e: e is not eqn, reversed(recent_equations(array._trace)))
 
 
+def is_stored_since(array: Any) -> bool:
+    """Whether some work since `array` was computed has a kernel of its own."""
+    array, _ = unwrapped(array)
+    eqn = getattr(array, "parent", None)
+    return bool(eqn) and any(map(stores, _since(eqn, array)))
+
+
 def is_used(array: Any) -> bool:
     return bool(_uses(unwrapped(array)[0]))
 

@@ -78,6 +78,7 @@ class Costs:
     # line. Any of them may be the last, so each is traced with all before it: up to so many.
     joined_cell: float = 64
     rejoined_writes: float = 16
+    joined_steps: float = 2  # bound; strided writes are slow enough to be joined with gaps too
     joined_saving: float = 4  # bound, for the writes other than the largest, whose passes it saves
     fused_parts: int = 8  # XLA fuses no concatenation of more, nor of two long parts of a row
 

@@ -1,9 +1,10 @@
-"""Several `set`s of constant windows, as one concatenation of their values.
+"""Several writes to constant windows, as one concatenation of their values.
 
 Apart, each is a kernel with one thread, and one that writes a column passes over all of x. Their
 gradient keeps a copy of the cotangent for each. Joined, they are one pass, and its gradient slices.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from jindex._normalise.expressions import of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Operand, Setting, Shape
+from jindex._parse.values import working_dtype
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Costs
@@ -21,11 +23,26 @@ Box = tuple[range, ...]  # positions along each axis
 
 
 class Patch(NamedTuple):
-    """A constant window of x, in a shape that has each step as an axis of its own."""
+    """A write to a constant window of x, in a shape that has each step as an axis of its own."""
 
+    update: str
     geometry: Geometry
     shape: Shape
     box: Box
+    is_scalar: bool  # its value is, in every lane
+    is_late: bool  # work with a kernel of its own comes between the write before and this one
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.box))
+
+    @property
+    def cuts(self) -> list[int]:
+        return [axis for axis, n in enumerate(self.shape) if len(self.box[axis]) < n]
+
+    @property
+    def run(self) -> int:
+        return math.prod(map(len, self.box[self.cuts[-1] :]))
 
     def fits_beside(self, other: "Patch") -> bool:
         pairs = zip(self.box, other.box, strict=True)
@@ -52,46 +69,44 @@ class Join(NamedTuple):
     base: Operand
 
 
-def patch_of(shape: Shape, selection: Selection) -> Patch | None:
+def patch_of(
+    shape: Shape, selection: Selection, update: str, is_scalar: bool, is_late: bool
+) -> Patch | None:
     geometry = survey(selection)
     is_static = all(isinstance(n, int) for n in (*shape, *selection.shape))
-    is_known = not (moves(geometry.starts) or selection.conditions or selection.requirements)
-    is_view = is_known and not geometry.points
+    is_view = not (geometry.points or moves(geometry.starts) or selection.conditions)
     is_part = is_static and 0 < selection.size < math.prod(shape)
     if not (is_view and is_part and selection.source_shape == shape and geometry.divides(shape)):
         return None
     folded, starts = folded_window(shape, geometry)
     pairs = zip(starts, folded_shape(geometry.lengths, geometry.steps), strict=True)
-    return Patch(geometry, folded, tuple(range(s.constant, s.constant + n) for s, n in pairs))
+    box = tuple(range(start.constant, start.constant + n) for start, n in pairs)
+    return Patch(update, geometry, folded, box, is_scalar, is_late)
 
 
 def layout_for(
-    costs: Costs, setting: Setting, patches: Sequence[Patch], is_blank: bool, are_scalars: bool
+    costs: Costs, setting: Setting, patches: Sequence[Patch], is_blank: bool
 ) -> _Layout | None:
     """How to join patches that do not overlap, if that pays. A blank x has no buffer to reuse."""
-    shape, boxes = patches[0].shape, [patch.box for patch in patches]
-    first = min(_cut_axes(shape, box)[0] for box in boxes)
-    is_small = math.prod(shape[first:]) <= costs.joined_cell
-    has_gaps = sum(map(_size, boxes)) < math.prod(shape)
-    if has_gaps and not (is_blank and is_small and len(boxes) <= costs.rejoined_writes):
+    if not (is_blank or all(p.update == "set" for p in patches)):
         return None
-    layout = _laid_out(tuple(map(range, shape)), dict(enumerate(boxes)))
+    shape, size = patches[0].shape, math.prod(patches[0].shape)
+    is_small = math.prod(shape[min(p.cuts[0] for p in patches) :]) <= costs.joined_cell
+    if (written := sum(p.size for p in patches)) < size:
+        is_dense = patches[0].geometry.is_strided and costs.joined_steps * written >= size
+        if len(patches) > costs.rejoined_writes or not (is_dense or (is_blank and is_small)):
+            return None
+    layout = _laid_out(tuple(map(range, shape)), dict(enumerate(p.box for p in patches)))
     if setting.is_linearised or layout is None:  # a gradient stores the values anyway
         return layout
     # A write meets a whole cache line for each of its runs.
-    runs = [_size(box[_cut_axes(shape, box)[-1] :]) for box in boxes]
-    met = [_size(box) * max(1, costs.short_run / n) for box, n in zip(boxes, runs, strict=True)]
-    saves = costs.joined_saving * (sum(met) - max(met)) >= math.prod(shape)
-    may_store = max(runs) < costs.short_run and not are_scalars
-    return layout if (is_small or saves) and (may_store or _is_fused(costs, layout)) else None
-
-
-def _cut_axes(shape: Shape, box: Box) -> list[int]:
-    return [axis for axis, n in enumerate(shape) if len(box[axis]) < n]
-
-
-def _size(box: Box) -> int:
-    return math.prod(map(len, box))
+    met = [p.size * max(1, costs.short_run / p.run) for p in patches]
+    if not is_small and costs.joined_saving * (sum(met) - max(met)) < size:
+        return None
+    if all(p.run < costs.short_run for p in patches) and not all(p.is_scalar for p in patches):
+        return layout  # so much quicker that it is worth holding the values
+    is_direct = _is_fused(costs, layout) or (setting.is_value_costly and len(patches) == 2)
+    return layout if is_direct and not any(p.is_late for p in patches[1:]) else None
 
 
 def _is_fused(costs: Costs, layout: _Layout) -> bool:
@@ -139,13 +154,24 @@ def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
     b.requires_grad = True
     values = [*map(_wire, join.values), value]
 
+    @functools.cache
+    def base() -> Wire:
+        return b.reshape(_wire(join.base), join.patches[0].shape)
+
+    def old(box: Box) -> Wire:
+        return b.slice(base(), tuple(of(span.start) for span in box), tuple(map(len, box)))
+
     def built(layout: _Layout) -> Wire:
         if isinstance(layout, _Cut):
             return _concatenated(b, list(map(built, layout.parts)), layout.axis)
-        if isinstance(layout, int):
-            return _as_window(b, b.cast(values[layout], x.dtype), join.patches[layout])
-        base = b.reshape(_wire(join.base), join.patches[0].shape)
-        return b.slice(base, tuple(of(span.start) for span in layout), tuple(map(len, layout)))
+        if not isinstance(layout, int):
+            return old(layout)
+        patch, given = join.patches[layout], values[layout]
+        given = b.cast(given, working_dtype(x.dtype, given.dtype, patch.update))
+        new = _as_window(b, given, patch)
+        if patch.update == "set":
+            return new
+        return b.emit(ops.Combine, old(patch.box), new, update=patch.update, where=(), axes=())
 
     return b.reshape(built(join.layout), x.shape)
 
