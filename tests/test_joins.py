@@ -181,6 +181,34 @@ def test_an_array_that_is_read_between_writes_is_written_in_place():
     assert "concatenate" not in jax.jit(function).lower(jnp.zeros((100, 3))).as_text()
 
 
+def powers(fill, v):
+    table = jx.setitem(jnp.full((5, 100), fill, np.float32), 0, v)
+    for k in range(1, 4):
+        table = jx.setitem(table, k, v * jx.getitem(table, k - 1))
+    return table
+
+
+@pytest.mark.parametrize("inside", [lambda f: f, jax.jit, jax.checkpoint])
+def test_a_window_that_is_still_constant_has_no_cotangent_to_clear(inside):
+    v = V / 64
+    gradient = jax.jit(jax.grad(lambda v: inside(lambda v: powers(7, v))(v).sum()))
+    assert_same(gradient(v), 1 + 2 * v + 3 * v**2 + 4 * v**3)
+    second = jax.jit(jax.grad(lambda v: gradient(v).sum()))
+    assert_same(second(v), 2 + 6 * v + 12 * v**2)
+    pulled = jax.jit(lambda v, ct: jax.vjp(inside(lambda v: powers(7, v)), v)[1](ct))
+    text = pulled.lower(v, jnp.ones((5, 100))).as_text()
+    assert text.count("dynamic_update_slice") + text.count('scatter"') <= 3  # the forward pass's
+
+
+def test_a_fill_that_looks_constant_may_have_a_tangent():
+    def closing_over(fill):
+        return jax.jit(lambda v: powers(fill, v))(V).sum()
+
+    for loss in (lambda fill: powers(fill, V).sum(), closing_over):
+        assert jax.jit(lambda loss=loss: jax.grad(loss)(7.0))() == 100
+        assert jax.jit(lambda loss=loss: jax.jvp(loss, (7.0,), (1.0,))[1])() == 100
+
+
 def test_earlier_results_stay_as_they_were():
     def function(v):
         writes = zip(COLUMNS, (v, 2 * v, 3 * v), strict=True)

@@ -1,6 +1,7 @@
-"""Remembering which staged arrays are writes to constant windows, for a later one to join.
+"""Remembering how a staged array was made by writes to constant windows, for the next such write.
 
-The earlier writes are then unused, and JAX drops them.
+That may be joined with them, so that they are unused and JAX drops them. Or it may find that its
+window is still constant, and has no tangent to clear.
 """
 
 import functools
@@ -16,6 +17,7 @@ from jindex._dispatch.program import Program, costs_in
 from jindex._parse.entries import History
 from jindex._parse.operands import Operands
 from jindex._parse.setting import is_stored_since, is_used
+from jindex._parse.tracers import is_constant_fill
 from jindex._plan.joins import Join, Patch, layout_for, patch_of
 from jindex._plan.request import Request, fitted
 
@@ -25,9 +27,11 @@ config: Any = jax.config
 class Patchwork(NamedTuple):
     """An array that is `base`, with `values` written to `patches` that do not overlap."""
 
+    trace: Any  # in another, these arrays would be captured in place of the one that they make
     base: Any
     is_blank: bool
-    trace: Any  # in another, these arrays would be captured in place of the one that they make
+    # If the array is constant outside some patches, those. They may be older than `base`.
+    variable: tuple[Patch, ...] | None
     patches: tuple[Patch, ...] = ()
     values: tuple[Any, ...] = ()
 
@@ -38,17 +42,17 @@ _REMEMBERED: OrderedDict[int, Patchwork] = OrderedDict()
 _MOST_REMEMBERED = 64
 
 
-def with_join(request: Request, x: Any, value: Any, operands: Operands) -> Request:
-    """The request, joined with the writes that made `x` if that pays."""
-    work = _extended(request, x, value)
-    if work is None or len(work.patches) < 2:
+def with_earlier_writes(request: Request, x: Any, value: Any, operands: Operands) -> Request:
+    """The request, with what it can gain from the writes that made `x`."""
+    if (work := _extended(request, x, value)) is None:
         return request
     layout = layout_for(costs_in(request.setting), request.setting, work.patches, work.is_blank)
-    if layout is None:
-        return request
-    values = tuple(map(operands.add, work.values[:-1]))
-    join = Join(work.patches, layout, values, operands.add(work.base))
-    return request._replace(join=join, hazards=frozenset())
+    if layout is not None:
+        values = tuple(map(operands.add, work.values[:-1]))
+        join = Join(work.patches, layout, values, operands.add(work.base))
+        return request._replace(join=join, hazards=frozenset())
+    *earlier, patch = work.variable or work.patches[-1:]
+    return request._replace(meets_constant=bool(earlier) and all(map(patch.fits_beside, earlier)))
 
 
 def remembering(request: Request, program: Program) -> Program:
@@ -78,14 +82,16 @@ def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
     patch = patch_of(request.shape, fitted(request), request.op, is_scalar, is_stored_since(x))
     if patch is None:
         return None
-    work = _REMEMBERED.get(id(x))
-    if not (
-        work
-        and work.trace == trace
-        and len(work.patches) < costs.joined_writes
-        and all(map(patch.fits_beside, work.patches))
-        and not is_used(x)  # or it is computed anyway
-    ):
-        is_tiny = setting.lanes * math.prod(request.shape) <= costs.joined_cell
-        work = Patchwork(x, is_tiny or setting.history is History.FILLED, trace)
-    return work._replace(patches=(*work.patches, patch), values=(*work.values, value))
+    is_tiny = setting.lanes * math.prod(request.shape) <= costs.joined_cell
+    is_blank = is_tiny or setting.history is History.FILLED
+    fresh = Patchwork(trace, x, is_blank, () if is_constant_fill(x) else None)
+    work = _REMEMBERED.get(id(x), fresh)
+    if work.trace != trace or len(work.variable or work.patches) >= costs.joined_writes:
+        work = fresh
+    elif is_used(x) or not all(map(patch.fits_beside, work.patches)):  # x is computed anyway
+        work = fresh._replace(variable=work.variable)
+    return work._replace(
+        variable=None if work.variable is None else (*work.variable, patch),
+        patches=(*work.patches, patch),
+        values=(*work.values, value),
+    )

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
-from jindex._dispatch.patchwork import with_join
+from jindex._dispatch.patchwork import with_earlier_writes
 from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
 from jindex._parse.checked import earlier_checks
@@ -104,7 +104,7 @@ def make_request(
         checked=() if options.may_cut else earlier_checks(indices, operands),
     )
     is_constant_write = op not in READS and values and operands.staged and not indices
-    return with_join(request, x, values[0], operands) if is_constant_write else request
+    return with_earlier_writes(request, x, values[0], operands) if is_constant_write else request
 
 
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:

@@ -69,6 +69,14 @@ def counting_axis(tracer: Any) -> int | None:
     return None
 
 
+def is_constant_fill(tracer: Any) -> bool:
+    """Whether it is one number all over, which no transform, now or later, can give a tangent."""
+    eqn = getattr(tracer, "parent", None)  # one that is being differentiated has none
+    if eqn is None or eqn.primitive.name != "broadcast_in_dim":
+        return False
+    return isinstance(eqn.in_tracers[0].val, core.Literal)
+
+
 class Value(NamedTuple):
     """A staged array: a tracer, or a variable inside a `jit` call that was staged."""
 

@@ -88,7 +88,7 @@ def layout_for(
     costs: Costs, setting: Setting, patches: Sequence[Patch], is_blank: bool
 ) -> _Layout | None:
     """How to join patches that do not overlap, if that pays. A blank x has no buffer to reuse."""
-    if not (is_blank or all(p.update == "set" for p in patches)):
+    if len(patches) < 2 or not (is_blank or all(p.update == "set" for p in patches)):
         return None
     shape, size = patches[0].shape, math.prod(patches[0].shape)
     is_small = math.prod(shape[min(p.cuts[0] for p in patches) :]) <= costs.joined_cell

@@ -43,6 +43,7 @@ class Request(NamedTuple):
     hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
     checked: tuple[Checked, ...] = ()
     join: Join | None = None
+    meets_constant: bool = False  # the elements of x that it writes can have no tangent
 
 
 def fitted(request: Request) -> Selection:
@@ -84,6 +85,10 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         result = total(b, x, selection, value, fills, _lengths(request) if op == "mean" else None)
     elif request.join and value:
         result = write_joined(b, x, request.join, value)
+    elif op == "set" and has_tangent and request.meets_constant and value:
+        # With nothing to clear, the transpose passes the cotangent on, and does not copy it.
+        b.is_for_tangents = True
+        result = write(b, x, selection, "add", b.cast(value, x.dtype), request.once)
     else:
         result = write(b, x, selection, op, value, request.once)
 
