@@ -7,7 +7,9 @@ What is stored is the work that the forward pass may need too. If it does, as fo
 from collections.abc import Callable
 from typing import Any
 
-from jindex._parse.work import SIMPLE, calls_in, converts, fused_steps, is_slice
+from jax.extend import core
+
+from jindex._parse.work import SIMPLE, ancestry, calls_in, converts, fused_steps, is_slice
 
 _REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
 
@@ -26,17 +28,29 @@ def with_work_stored(array: Any, store: Callable[[Any], Any]) -> Any:
 
 
 def _replayed(array: Any, steps: list[Any], kept: list[Any], store: Callable[[Any], Any]) -> Any:
-    step_ids, kept_ids = set(map(id, steps)), set(map(id, kept))
-    done: dict[int, Any] = {}
+    # Whatever is known by its id is held here, so that no id is used again.
+    steps, step_ids, kept_ids = list(steps), set(map(id, steps)), set(map(id, kept))
+    done: dict[int, tuple[Any, Any]] = {}
 
     def replayed(old: Any) -> Any:
         if id(old) not in done:
-            done[id(old)] = anew(old, old.parent) if id(old.parent) in step_ids else old
-        return done[id(old)]
+            done[id(old)] = old, anew(old, old.parent) if id(old.parent) in step_ids else old
+        return done[id(old)][1]
+
+    def opened(old: Any, eqn: Any) -> Any:
+        """Several results of a jitted function may come from one costly call, to be stored once."""
+        new = core.jaxpr_as_fun(eqn.params["jaxpr"])(*eqn.in_tracers)[eqn.outvars.index(old.val)]
+        given = set(map(id, eqn.in_tracers))
+        inner = [] if id(new) in given else ancestry(new, lambda source: id(source) not in given)
+        steps.extend(inner)
+        step_ids.update(map(id, inner))
+        kept_ids.update(map(id, calls_in(inner)))
+        return replayed(new) if hasattr(new, "parent") else old
 
     def anew(old: Any, eqn: Any) -> Any:
         if id(eqn) in kept_ids:
-            return store(old)
+            is_opened = eqn.primitive.name == "jit" and len(eqn.outvars) > 1 and not eqn.effects
+            return opened(old, eqn) if is_opened else store(old)
         inputs = list(map(replayed, eqn.in_tracers))
         if all(new is given for new, given in zip(inputs, eqn.in_tracers, strict=True)):
             return old

@@ -35,6 +35,18 @@ def is_gradient_fenced(loss, x=X):
 
 
 @needs_barriers
+def test_a_jitted_function_has_its_costly_call_stored_once():
+    def loss(x):
+        return (jax.nn.silu(jx.getitem(x, s_[:, :100])) ** 2).sum()
+
+    assert temporary_bytes(jax.grad(loss), RANDOM) <= X.nbytes // 2
+    close(
+        jax.jit(jax.grad(loss))(RANDOM),
+        jax.grad(lambda x: (jax.nn.silu(x[:, :100]) ** 2).sum())(RANDOM),
+    )
+
+
+@needs_barriers
 @pytest.mark.parametrize(
     ("before", "after", "is_fenced"),
     [
