@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import accesses, features, loops, programs, selections, whole
+from benchmarks import accesses, assembly, features, loops, programs, selections, whole
 from benchmarks.timing import seconds
 
 # glibc otherwise returns large blocks to the kernel, and page faults swamp the differences.
@@ -32,6 +32,7 @@ def groups(all_programs):
         "masks": selections.masks(),
         "parity": selections.parities(),
         "features": features.features(),
+        "assembly": assembly.assemblies(),
         "loops": loops.loops(),
         "check": loops.checks(),
         "programs": whole.running(all_programs),
