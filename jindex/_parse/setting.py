@@ -12,7 +12,7 @@ from jindex._parse.tracers import recent_equations, transforms, unwrapped
 from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, is_slice, size_of, stores
 
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
-_RELABELLING = frozenset({"jindex_tie", "reshape"})
+_RELABELLING = frozenset({"copy", "jindex_tie", "reshape"})
 
 
 def setting_of(
@@ -104,7 +104,7 @@ def _history(x: Any) -> History:
     source = x
     while (eqn := getattr(source, "parent", None)) and eqn.primitive.name in _RELABELLING:
         source = eqn.in_tracers[-1]
-    if eqn and eqn.primitive.name == "broadcast_in_dim":
+    if eqn and eqn.primitive.name in ("broadcast_in_dim", "tile"):
         return History.FILLED
     if eqn:
         # A read with a gradient rule of its own is a call.
