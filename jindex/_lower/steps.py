@@ -66,8 +66,12 @@ def _repeated(op: Interleave, value: Any) -> Any:
         others = [d for d in range(value.ndim + 1) if d != axis + 1]
         tiles = lax.broadcast_in_dim(value, (*before, length, op.steps[axis], *after), others)
         value = lax.reshape(tiles, (*before, length * op.steps[axis], *after))
+    # Padding is a branch. One position needs none, as the select takes no other.
     triples = zip(op.starts, value.shape, op.shape, strict=True)
-    return padded(value, [(start, whole - start - n, 0) for start, n, whole in triples])
+    value = padded(
+        value, [(s, whole - s - n, 0) if n > 1 else (0, 0, 0) for s, n, whole in triples]
+    )
+    return lax.broadcast_in_dim(value, op.shape, range(value.ndim))
 
 
 def _dilated(op: Interleave, value: Any) -> Any:

@@ -56,6 +56,8 @@ class Setting(NamedTuple):
     # x and a sum's value are given, or made by simple arithmetic, and in no loop. Out of one,
     # XLA would hoist a select's mask and padded value, each as large as x.
     is_cheap: bool = False
+    # x is computed in a pass that the write could share, in no loop. Nothing else has used it.
+    is_x_pending: bool = False
     is_x_costly: bool = False  # to compute, for a write; `work.py` says what is
     is_value_costly: bool = False
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.

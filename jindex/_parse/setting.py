@@ -9,7 +9,16 @@ import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import recent_equations, transforms, unwrapped
-from jindex._parse.work import ancestry, are_simple, is_cheap, is_costly, is_slice, size_of, stores
+from jindex._parse.work import (
+    ancestry,
+    are_simple,
+    is_cheap,
+    is_costly,
+    is_pending,
+    is_slice,
+    size_of,
+    stores,
+)
 
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"copy", "jindex_tie", "reshape"})
@@ -34,6 +43,7 @@ def setting_of(
         history=_history(stacked),
         is_argument=is_outermost and _is_argument(stacked),
         is_cheap=is_sum and is_outermost and is_cheap(stacked) and is_cheap(given),
+        is_x_pending=is_write and is_outermost and is_pending(stacked) and not _uses(stacked),
         is_x_costly=is_write and is_costly(stacked),
         is_value_costly=is_costly(given),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,

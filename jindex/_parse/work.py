@@ -22,6 +22,8 @@ _CALLED = frozenset(
     {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
     | {"sinh", "tanh"}
 )
+_ELEMENTWISE = (SIMPLE | _CALLED) - {"iota"}
+_MOST_SELECTS = 4  # each is paid for at every element
 # How the names begin of operations that have a kernel of their own, and so store their result.
 _STORING = (
     *("cond", "conv_", "cum", "dot_general", "fft", "optimization_barrier", "reduce_", "scan"),
@@ -42,6 +44,13 @@ def is_costly(array: Any) -> bool:
     """Whether computing `array` takes a call for each element, or a half-precision conversion."""
     steps = fused_steps(array)
     return bool(calls_in(steps)) or converts(steps)
+
+
+def is_pending(array: Any) -> bool:
+    """Whether `array` ends in arithmetic on each element, and not in a long chain of selects."""
+    names = [part.primitive.name for step in fused_steps(array) for part in parts_of(step)]
+    last = next((name for name in names if name not in _MOVING), None)
+    return last in _ELEMENTWISE and names.count("select_n") < _MOST_SELECTS
 
 
 def calls_in(steps: list[Any]) -> list[Any]:

@@ -267,11 +267,14 @@ class Costs:
         if not is_dense or self.masked_row == NEVER:
             return is_dense
         if row == 1:
-            # Threads that do not divide an only axis test each position, and branch on the mask.
-            is_uneven = rank == setting.lanes == 1 and size >= self.threaded_size and size % 2
+            is_uneven = self.splits_unevenly(size, rank, setting.lanes)
             return selected >= self.masked_elements and not is_uneven
         is_shared = selected >= self.threaded_size and size <= self.narrow_pass * selected
         return row >= self.masked_row and (is_shared or setting.history >= History.FILLED)
+
+    def splits_unevenly(self, size: int, rank: int, lanes: int) -> bool:
+        """Threads that do not divide an only axis test each position, and so branch in a select."""
+        return rank == lanes == 1 and size >= self.threaded_size and size % 2 == 1
 
     def block_for(self, points: Dim, run: Dim) -> int:
         """How many points of a sum to convert at a time, or 0 for all at once."""

@@ -1,21 +1,30 @@
-"""Making XLA update a constant window of x, or of its gradient, in place, by hiding its start."""
+"""Whether XLA updates a constant window of x, or of its gradient, in place or in a pass.
+
+It works in place if it cannot see the start, and in a pass with threads if the update reads x.
+"""
 
 import math
 from dataclasses import replace
 
-from jindex._normalise.expressions import Hidden, of
+from jindex._normalise.expressions import Hidden, Within, of
 from jindex._parse.entries import History, Stencil
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.fusion import branches_often, computes_in_place
 from jindex._plan.geometry import Geometry, moves, survey
-from jindex._plan.selects import saves_pass
+from jindex._plan.selects import saves_pass, sets_short_rows, shares_pass
 
 
 def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> Geometry:
-    """The same selection, with one start hidden if that pays."""
-    is_block = _is_constant_block(geometry)
-    if not (is_block and _can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, update)):
+    """The same selection, with one start or a condition hidden if that pays."""
+    if not _is_constant_block(geometry):
+        return geometry
+    if shares_pass(b, x, geometry, update, value):
+        b.is_for_tangents |= b.requires_grad  # so that values take the select
+        return geometry
+    if sets_short_rows(b, x, geometry, update) and _would_work_in_place(b):
+        return geometry if saves_pass(b, x, geometry, update, value) else _conditional(geometry)
+    if not (_can_gain(b, x, update) and _is_slow_as_a_pass(b, x, geometry, update)):
         return geometry
     if not x.is_narrow and saves_pass(b, x, geometry, update, value):
         return geometry
@@ -44,6 +53,19 @@ def hidden(geometry: Geometry) -> Geometry:
     coordinates, start = list(geometry.selection.coordinates), geometry.starts[first]
     coordinates[first] += of(Hidden(start.constant)) - start
     return survey(replace(geometry.selection, coordinates=tuple(coordinates)))
+
+
+def _would_work_in_place(b: Builder) -> bool:
+    """Whether x has a buffer to reuse, and a plain `set` would not read it."""
+    setting = b.setting
+    is_staged = setting.is_argument or setting.history is not History.UNTOUCHED
+    is_stored = is_staged and not (setting.history is History.FILLED or setting.is_x_pending)
+    return is_stored and setting.stencil < Stencil.SINGLE and b.costs.fence == "barrier"
+
+
+def _conditional(geometry: Geometry) -> Geometry:
+    """With a condition that XLA cannot settle, a `set` reads x, and so is a pass with threads."""
+    return survey(replace(geometry.selection, in_range=(Within(of(Hidden(0)), 1),)))
 
 
 def _is_constant_block(geometry: Geometry) -> bool:

@@ -85,11 +85,19 @@ def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool
 
 
 def saves_pass(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
-    """Whether one select beats copying or computing x, and then adding to a block of it."""
+    """Whether one select beats copying or computing x, and then writing to a block of it."""
     costs, setting = b.costs, b.setting
     is_block = bool(geometry.cuts) and not moves(geometry.starts)
-    if update not in SUMS or not is_block or setting.stencil > Stencil.SINGLE or b.requires_grad:
+    if not is_block or setting.stencil > Stencil.SINGLE or b.requires_grad:
         return False
+    if shares_pass(b, x, geometry, update, value):
+        return True
+    if update not in SUMS:
+        # With rows of another length, the work that follows a select may not be vectorised.
+        is_settled = costs.is_dense(costs.settled_row, x.shape[-1], 1)
+        is_tall = len(x.shape) > 1 and is_at_least(x.shape[-2], costs.short_run + 1)
+        is_quick = setting.is_argument and is_settled and is_tall
+        return is_quick and sets_short_rows(b, x, geometry, update)
     # Costly work and conversions are not vectorised inside a select.
     is_fused = setting.is_argument or setting.history is History.COMPUTED
     is_quick = is_fused and setting.is_cheap and not x.is_narrow
@@ -99,6 +107,28 @@ def saves_pass(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire
     size, selected = (setting.lanes * math.prod(shape) for shape in (x.shape, geometry.lengths))
     is_dense = costs.is_dense(costs.narrow_pass, size, selected)
     return (is_quick or is_short) and is_at_least(size, least) and is_dense
+
+
+def shares_pass(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:
+    """Whether x is yet to be computed, and a select would add no branch to that pass."""
+    costs, size, cuts = b.costs, math.prod(x.shape), geometry.cuts
+    if not (b.setting.is_x_pending and cuts and is_at_least(size, costs.whole_size)):
+        return False
+    is_unpadded = is_scalar(value) or all(geometry.lengths[axis] == 1 for axis in cuts)
+    # LLVM takes the branch of a `set` out of the loop over whole rows by itself.
+    gains = update in SUMS or (update == "set" and cuts[-1] == len(x.shape) - 1)
+    is_vectorised = is_at_least(x.shape[-1], costs.short_run + 1)
+    is_even = not costs.splits_unevenly(size, len(x.shape), b.setting.lanes)
+    return is_unpadded and gains and is_vectorised and is_even and not moves(geometry.starts)
+
+
+def sets_short_rows(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
+    """Whether a `set` meets every cache line of an x that threads could share."""
+    costs, first = b.costs, min(geometry.cuts)
+    is_short = costs.is_dense(costs.short_run, math.prod(x.shape[first:]), 1)
+    is_large = is_at_least(math.prod(x.shape), costs.threaded_size)
+    is_plain = not (b.requires_grad or b.setting.is_mapped or geometry.backwards)
+    return update == "set" and is_short and is_large and is_plain
 
 
 def is_folded(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire | None) -> bool:

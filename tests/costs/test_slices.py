@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from numpy import s_
 
 import jindex as jx
@@ -121,7 +122,7 @@ def test_short_runs_are_added_to_an_argument_by_one_select(index):
     assert "dynamic_update_slice" not in primitives(write, x, value)
 
 
-@pytest.mark.parametrize(("shape", "index"), [((120_000, 4), s_[:, :3]), ((3_000_000,), s_[9:-9])])
+@pytest.mark.parametrize(("shape", "index"), [((5000, 90), s_[:, :70]), ((3_000_000,), s_[9:-9])])
 def test_a_block_is_copied_into_an_argument_which_may_be_donated(shape, index):
     x = numbered(shape)
     assert "select_n" not in primitives(lambda x, value: jx.setitem(x, index, value), x, x[index])
@@ -400,7 +401,7 @@ def test_a_traced_column_or_a_flip_is_not_fused_with_what_follows(index, op):
 @pytest.mark.parametrize(("index", "is_fused"), [(s_[-1], True), (s_[9:30, 100:900], False)])
 def test_what_follows_a_hidden_window_is_fused_only_with_whole_rows(index, is_fused):
     def program(x, value):
-        return abs(jx.at(-x)[index].add(value))
+        return abs(jx.at(lax.optimization_barrier(x))[index].add(value))
 
     kernels = jax.jit(program).lower(X, X[index]).compile().as_text().split("\n\n")[:-1]
     (write,) = (kernel for kernel in kernels if " dynamic-update-slice(" in kernel)
