@@ -136,6 +136,7 @@ def test_gradients(rng):
         ((100, 100), [s_[:-1], -1], True, False),  # there is little to save
         ((100, 100), [s_[:, :30], s_[:, 30:]], True, False),  # the values would be stored
         ((100, 100), [s_[:, :50], s_[:, 50:]], True, True),
+        ((51, 101), [s_[i::2, j::3] for i in range(2) for j in range(3)], False, True),
         ((50, 100), [s_[:, :60:2], s_[:, 1:60:2]], False, True),
         ((50, 100), [s_[:, :20:2], s_[:, 1:20:2]], False, False),
         ((26, 100), list(range(26)), False, True),

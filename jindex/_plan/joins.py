@@ -23,10 +23,14 @@ Box = tuple[range, ...]  # positions along each axis
 
 
 class Patch(NamedTuple):
-    """A write to a constant window of x, in a shape that has each step as an axis of its own."""
+    """A write to a constant window of x, in a shape that has each step as an axis of its own.
+
+    For that, x is padded to a whole number of steps, and a window that reaches its end goes on.
+    """
 
     update: str
     geometry: Geometry
+    lengths: Shape  # of the window, with its padding
     shape: Shape
     box: Box
     is_scalar: bool  # its value is, in every lane
@@ -76,12 +80,21 @@ def patch_of(
     is_static = all(isinstance(n, int) for n in (*shape, *selection.shape))
     is_view = not (geometry.points or moves(geometry.starts) or selection.conditions)
     is_part = is_static and 0 < selection.size < math.prod(shape)
-    if not (is_view and is_part and selection.source_shape == shape and geometry.divides(shape)):
+    if not (is_view and is_part and selection.source_shape == shape):
         return None
-    folded, starts = folded_window(shape, geometry)
-    pairs = zip(starts, folded_shape(geometry.lengths, geometry.steps), strict=True)
+    padded = _padded(shape, geometry)
+    lengths = tuple(
+        track.length + (track.start.constant + track.length * track.step in range(*padding))
+        for track, *padding in zip(geometry.tracks, shape, padded, strict=True)
+    )
+    folded, starts = folded_window(padded, geometry)
+    pairs = zip(starts, folded_shape(lengths, geometry.steps), strict=True)
     box = tuple(range(start.constant, start.constant + n) for start, n in pairs)
-    return Patch(update, geometry, folded, box, is_scalar, is_late)
+    return Patch(update, geometry, lengths, folded, box, is_scalar, is_late)
+
+
+def _padded(shape: Shape, geometry: Geometry) -> Shape:
+    return tuple(n + -n % step for n, step in zip(shape, geometry.steps, strict=True))
 
 
 def layout_for(
@@ -93,7 +106,9 @@ def layout_for(
     shape, size = patches[0].shape, math.prod(patches[0].shape)
     is_small = math.prod(shape[min(p.cuts[0] for p in patches) :]) <= costs.joined_cell
     if (written := sum(p.size for p in patches)) < size:
-        is_dense = patches[0].geometry.is_strided and costs.joined_steps * written >= size
+        first = patches[0].geometry
+        is_folded = first.is_strided and first.divides(first.selection.source_shape)
+        is_dense = is_folded and costs.joined_steps * written >= size
         if len(patches) > costs.rejoined_writes or not (is_dense or (is_blank and is_small)):
             return None
     layout = _laid_out(tuple(map(range, shape)), dict(enumerate(p.box for p in patches)))
@@ -152,11 +167,11 @@ def _laid_out(whole: Box, boxes: dict[int, Box]) -> _Layout | None:
 def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
     # Only x and the call's own value could switch plans, so this one must suit a gradient too.
     b.requires_grad = True
-    values = [*map(_wire, join.values), value]
+    values, padded = [*map(_wire, join.values), value], _padded(x.shape, join.patches[0].geometry)
 
     @functools.cache
     def base() -> Wire:
-        return b.reshape(_wire(join.base), join.patches[0].shape)
+        return b.reshape(b.pad(_wire(join.base), padded), join.patches[0].shape)
 
     def old(box: Box) -> Wire:
         return b.slice(base(), tuple(of(span.start) for span in box), tuple(map(len, box)))
@@ -173,7 +188,7 @@ def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
             return new
         return b.emit(ops.Combine, old(patch.box), new, update=patch.update, where=(), axes=())
 
-    return b.reshape(built(join.layout), x.shape)
+    return b.slice(b.reshape(built(join.layout), padded), (of(0),) * len(padded), x.shape)
 
 
 def _wire(operand: Operand) -> Wire:
@@ -183,7 +198,8 @@ def _wire(operand: Operand) -> Wire:
 def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
     geometry = patch.geometry
     value = b.flip(b.aligned(value, len(geometry.selection.shape)), geometry.backwards)
-    return b.reshape(b.arrange(value, geometry.lines, geometry.lengths), tuple(map(len, patch.box)))
+    value = b.pad(b.arrange(value, geometry.lines, geometry.lengths), patch.lengths)
+    return b.reshape(value, tuple(map(len, patch.box)))
 
 
 def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
