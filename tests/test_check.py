@@ -158,6 +158,20 @@ def test_neighbouring_indices_share_one_pass():
     assert program.lower(np.arange(4)).compile().as_text().count(" reduce(") == 1
 
 
+@pytest.mark.parametrize("is_whole_first", [True, False])
+def test_a_part_of_an_index_shares_the_check_of_the_whole(is_whole_first):
+    def function(i):
+        indices = [i, i[:, 0], i.T[::-1, None]]
+        return sum(read(X, index).sum() for index in indices[:: 1 if is_whole_first else -1])
+
+    index = np.array([[0, 1], [2, 3]])
+    checks = str(jax.make_jaxpr(function)(index)).count("jindex_check")
+    assert checks == (1 if is_whole_first else 3)
+    assert jax.jit(function)(index) == function(index)
+    with raises_when_run("index 9 is"):
+        jax.jit(function)(index * 3).block_until_ready()
+
+
 def test_an_empty_batch_of_indices_passes():
     assert jax.jit(jax.vmap(lambda i: read(X, i + 1)))(np.arange(0)).shape == (0,)
 

@@ -9,7 +9,10 @@ from jax.extend.core import Literal
 from jindex._parse.entries import Checked
 from jindex._parse.forms import Forms
 from jindex._parse.operands import Operands
-from jindex._parse.tracers import recent_equations, staged_value
+from jindex._parse.tracers import REARRANGING, recent_equations, staged_value
+
+_PICKING = REARRANGING | {"rev", "slice"}
+_MOST_SOURCES = 4
 
 
 def earlier_checks(indices: dict[int, Any], operands: Operands) -> tuple[Checked, ...]:
@@ -24,8 +27,17 @@ def earlier_checks(indices: dict[int, Any], operands: Operands) -> tuple[Checked
         for token in {id(tie.in_tracers[0]): tie.in_tracers[0] for tie in ties}.values()
         for value, low, high in _constant_claims(token)
         for slot, index in staged.items()
-        if forms.are_equal(index, value)
+        if any(forms.are_equal(source, value) for source in _with_sources(index))
     )
+
+
+def _with_sources(index: Any) -> Iterator[Any]:
+    """The index, and the arrays that hold each of its elements."""
+    yield index
+    for _ in range(_MOST_SOURCES):
+        if not (index.parent and index.parent.primitive.name in _PICKING):
+            return
+        yield (index := index.parent.in_tracers[0])
 
 
 def _constant_claims(token: Any) -> Iterator[tuple[Any, int, int]]:
