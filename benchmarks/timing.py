@@ -22,17 +22,25 @@ class Race:
     compared: tuple[str, ...] = ("jindex",)
     calls: int = 1
     temporary_bytes: dict[str, int] = field(default_factory=dict)
+    results: dict[str, object] = field(default_factory=dict)  # to compare, if not the runners' own
 
 
 def jitted_race(functions, *arguments, donate=False, **others):
-    """A race between jitted `functions`. With `donate`, each result is the next argument 0."""
+    """A race between jitted `functions`. With `donate`, each result is the next argument 0.
+
+    They then share that buffer, because where its pages lie changes the time.
+    """
     arguments = jax.tree.map(jnp.asarray, arguments)
+    state = [jnp.array(arguments[0])] if donate else []
     race = Race({}, tuple(name for name in functions if name not in ("native", "copy")))
     for name, function in functions.items():
         jitted = jax.jit(function, donate_argnums=0 if donate else ())
         memory = jitted.lower(*arguments).compile().memory_analysis()
         race.temporary_bytes[name] = memory.temp_size_in_bytes
-        race.runners[name] = _feeding_back(jitted, arguments) if donate else _on(jitted, arguments)
+        race.runners[name] = _on(jitted, arguments)
+        if donate:
+            race.runners[name] = _feeding_back(jitted, state, arguments[1:])
+            race.results[name] = jitted(jnp.array(arguments[0]), *arguments[1:])
     race.runners.update(others)
     return race
 
@@ -41,11 +49,9 @@ def _on(function, arguments):
     return lambda: function(*arguments)
 
 
-def _feeding_back(function, arguments):
-    state = [jax.tree.map(jnp.array, arguments[0])]
-
+def _feeding_back(function, state, others):
     def run():
-        state[0] = function(state[0], *arguments[1:])
+        state[0] = function(state[0], *others)
         return state[0]
 
     return run
@@ -54,6 +60,7 @@ def _feeding_back(function, arguments):
 def seconds(race, budget):
     """The lower quartile of each runner's time per call, once the results are seen to agree."""
     results = {name: jax.block_until_ready(run()) for name, run in race.runners.items()}
+    results |= race.results
     for name in race.compared:
         for ours, theirs in zip(
             *(jax.tree.leaves(results[n]) for n in (name, "native")), strict=True

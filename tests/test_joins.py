@@ -113,6 +113,33 @@ def test_values(rng):
 
 
 @randomised
+def test_any_slices_in_any_mode_give_what_they_give_eagerly(rng):
+    shape, mode = (rng.int(2, 7), rng.int(2, 7)), rng.pick("drop", "clip", "wrap")
+
+    def entry(n):
+        window = jx.window(rng.int(-n - 1, n), 2, rng.pick(1, -1, 2))
+        return rng.pick(rng.int(-n - 1, n), rng.int(0, n - 1), rng.slice(n), window)
+
+    indices = [(*map(entry, shape), *[None] * rng.chance(0.2)) for _ in range(5)]
+    dtype = rng.pick(np.bool_, np.complex64, np.uint8, jnp.float8_e4m3fn)
+
+    def function():
+        x = jnp.zeros(shape, dtype)
+        for k, index in enumerate(indices):
+            x = jx.setitem(x, index, np.asarray(k + 1).astype(dtype), mode=mode)
+        return x
+
+    assert_same(jax.jit(function)(), function())
+
+
+def test_keys_are_joined():
+    keys = jax.random.split(jax.random.key(0), 5)
+    indices = [s_[::2], s_[3:0:-2]]
+    joined = jax.jit(lambda keys: written(keys, indices, [keys[:3], keys[3:]]))(keys)
+    assert_same(jax.random.key_data(joined), jax.random.key_data(keys)[np.array([0, 4, 1, 3, 2])])
+
+
+@randomised
 def test_gradients(rng):
     function, oracle, *arrays = random_writes(rng, np.float32, ["set", "add"])
     weights = rng.array(oracle(*arrays).shape, np.float32)

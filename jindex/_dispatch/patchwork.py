@@ -18,7 +18,8 @@ from jindex._parse.entries import History
 from jindex._parse.operands import Operands
 from jindex._parse.setting import is_stored_since, is_used
 from jindex._parse.tracers import is_constant_fill
-from jindex._plan.joins import Join, Patch, layout_for, patch_of
+from jindex._plan.joins import Join, layout_for
+from jindex._plan.patches import Patch, patch_of
 from jindex._plan.request import Request, fitted
 
 config: Any = jax.config
