@@ -189,6 +189,19 @@ def test_sums_are_joined_only_where_x_has_no_buffer():
     )
 
 
+@pytest.mark.skipif(LOOPING.fence != "barrier", reason="older XLA drops barriers")
+@pytest.mark.parametrize("shape", [(100, 16), (100, 13), (100, 24, 50)])
+def test_many_cheap_values_are_computed_in_their_places(shape):
+    def function(v):
+        indices = [s_[:, k] for k in range(shape[1])]
+        return written(jnp.zeros(shape), indices, [v * v + k for k in range(shape[1])])
+
+    value = np.ones((100, *shape[2:]), np.float32)
+    assert is_joined(function, value)
+    assert temporary_bytes(function, value) <= value.nbytes
+    assert_same(jax.jit(function)(value), np.stack([value + k for k in range(shape[1])], 1))
+
+
 def test_the_rows_of_an_unrolled_loop_are_not_held_until_its_end():
     def function(row, weights):
         rows = jnp.zeros((20, 100))

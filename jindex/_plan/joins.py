@@ -49,7 +49,7 @@ def layout_for(
     if not is_small and costs.joined_saving * (sum(met) - max(met)) < size:
         return None
     if all(p.run < costs.short_run for p in patches) and not all(p.is_scalar for p in patches):
-        return layout  # so much quicker that it is worth holding the values
+        return layout  # so much quicker that it is worth holding values that are not fused
     # XLA would put the first of two costly values in a branch, unless it stores both.
     is_direct = _is_fused(costs, layout) or (setting.is_value_costly and len(patches) == 2)
     return layout if is_direct and not any(p.is_late for p in patches[1:]) else None
@@ -114,16 +114,28 @@ def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
 
 
 def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
-    shapes, shape, most = [part.shape for part in parts], parts[0].shape, b.costs.fused_parts
-    if _fuses(b.costs, shapes, axis) or not _stacks(b.costs, shapes, axis):
-        return _side_by_side(b, parts, axis)
+    shapes, setting = [part.shape for part in parts], b.setting
+    if not _fuses(b.costs, shapes, axis):
+        if _stacks(b.costs, shapes, axis):
+            return _stacked(b, parts, axis)
+        # Short parts are branches, which would keep costly work before or after from vectorising.
+        is_stored = setting.is_value_costly or setting.is_linearised
+        if len(set(shapes)) == 1 and b.costs.fence == "barrier" and not is_stored:
+            return b.barrier(_stacked(b, parts, axis))
+    return _side_by_side(b, parts, axis)
+
+
+def _stacked(b: Builder, parts: list[Wire], axis: int) -> Wire:
+    shape, most = parts[0].shape, b.costs.fused_parts
     size = next((n for n in range(most, 1, -1) if len(parts) % n == 0), most)
     stacks = []
     for first in range(0, len(parts), size):
         group = [b.reshape(p, (*shape[:axis], 1, *shape[axis:])) for p in parts[first:][:size]]
         merged = (*shape[:axis], len(group) * shape[axis], *shape[axis + 1 :])
         stacks.append(b.reshape(_side_by_side(b, group, axis), merged))
-    return _concatenated(b, stacks, axis) if len(stacks) > 1 else stacks[0]
+    if len(stacks) == 1:
+        return stacks[0]
+    return (_side_by_side if len(parts) % size else _stacked)(b, stacks, axis)
 
 
 def _side_by_side(b: Builder, parts: list[Wire], axis: int) -> Wire:
