@@ -17,7 +17,6 @@ from jindex._parse.keys import argument_for, index_key, index_like
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
 from jindex._parse.tracers import is_eager
-from jindex._plan.request import READS
 
 config: Any = jax.config
 
@@ -59,8 +58,7 @@ def bind(
     operands = Operands()
     request = make_request(x, dtype, chain, op, values, options, operands, once)
     program = program_for((request,), config.jax_enable_x64)
-    is_constant = operands.staged and (request.join or not operands.values)
-    if is_constant and op not in READS and isinstance(x, jax.Array):
+    if request.is_patch and isinstance(x, jax.Array):
         program = remembering(request, program)
     return program, operands.values
 

@@ -47,6 +47,7 @@ def with_earlier_writes(request: Request, x: Any, value: Any, operands: Operands
     """The request, with what it can gain from the writes that made `x`."""
     if (work := _extended(request, x, value)) is None:
         return request
+    request = request._replace(is_patch=True)
     layout = layout_for(costs_in(request.setting), request.setting, work.patches, work.is_blank)
     if layout is not None:
         values = tuple(map(operands.add, work.values[:-1]))

@@ -71,7 +71,7 @@ def as_weak_as(x: Any, result: Any) -> Any:
     if getattr(result, "weak_type", False) == is_weak:
         return result
     return lax.convert_element_type_p.bind(
-        result, new_dtype=x.dtype, weak_type=is_weak, sharding=None
+        result, new_dtype=result.dtype, weak_type=is_weak, sharding=None
     )
 
 

@@ -42,6 +42,7 @@ class Request(NamedTuple):
     setting: Setting = Setting()
     hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
     checked: tuple[Checked, ...] = ()
+    is_patch: bool = False  # a write to a constant window, which a later one may join
     join: Join | None = None
     meets_constant: bool = False  # the elements of x that it writes can have no tangent
 
