@@ -302,6 +302,17 @@ def test_writes_are_not_joined_across_a_loop_or_a_gradient_rule():
     assert_same(jax.jit(jax.grad(function))(V), np.full(100, 13, np.float32))
 
 
+@pytest.mark.parametrize("rows", ["b", "100"])
+def test_such_writes_can_be_exported(rows):
+    def function(v):
+        return written(jnp.zeros((v.shape[0], 3)), COLUMNS, [v, 2 * v, 3])
+
+    abstract = jax.ShapeDtypeStruct(jax.export.symbolic_shape(rows), V.dtype)
+    exported = jax.export.export(jax.jit(function))(abstract)
+    assert_same(exported.call(V), np.stack([V, 2 * V, 0 * V + 3], 1))
+    assert_same(jax.grad(lambda v: exported.call(v).sum())(V), 0 * V + 3)
+
+
 def test_plan_shows_the_join():
     plans = []
 

@@ -68,10 +68,8 @@ def _repeated(op: Interleave, value: Any) -> Any:
         value = lax.reshape(tiles, (*before, length * op.steps[axis], *after))
     # Padding is a branch. One position needs none, as the select takes no other.
     triples = zip(op.starts, value.shape, op.shape, strict=True)
-    value = padded(
-        value, [(s, whole - s - n, 0) if n > 1 else (0, 0, 0) for s, n, whole in triples]
-    )
-    return lax.broadcast_in_dim(value, op.shape, range(value.ndim))
+    widths = [(0, 0, 0) if n == 1 else (s, whole - s - n, 0) for s, n, whole in triples]
+    return lax.broadcast_in_dim(padded(value, widths), op.shape, range(value.ndim))
 
 
 def _dilated(op: Interleave, value: Any) -> Any:
