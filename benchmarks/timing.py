@@ -37,10 +37,11 @@ def jitted_race(functions, *arguments, donate=False, **others):
         jitted = jax.jit(function, donate_argnums=0 if donate else ())
         memory = jitted.lower(*arguments).compile().memory_analysis()
         race.temporary_bytes[name] = memory.temp_size_in_bytes
-        race.runners[name] = _on(jitted, arguments)
         if donate:
             race.runners[name] = _feeding_back(jitted, state, arguments[1:])
             race.results[name] = jitted(jnp.array(arguments[0]), *arguments[1:])
+        else:
+            race.runners[name] = _on(jitted, arguments)
     race.runners.update(others)
     return race
 

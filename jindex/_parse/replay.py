@@ -1,7 +1,7 @@
 """Computing a staged array again, from stored copies of its costly parts.
 
 What is stored is the work that the forward pass may need too. If it does, as for the value of
-`jax.value_and_grad`, XLA stores that anyway, and little is lost.
+`jax.value_and_grad`, XLA stores that anyway, though the barriers can still change what it fuses.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
 
 def with_work_stored(array: Any, store: Callable[[Any], Any]) -> Any:
     """`array`, with nothing left to fuse into what uses it but a little simple arithmetic."""
-    steps = fused_steps(array) if hasattr(array, "parent") else []
+    steps = fused_steps(array)
     if converts(steps):
         return store(array)
     kept = calls_in(steps)

@@ -195,6 +195,7 @@ def is_narrow(dtype: DType) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4)
 
 
+@functools.lru_cache(maxsize=256)
 def working_dtype(dtype: DType, value_dtype: DType, update: str) -> DType:
     """The type in which an update is computed, before the result is stored as `dtype`."""
     if update == "set" or value_dtype == dtype or (update in _MODULAR and _kind(dtype) <= _SIGNED):
