@@ -159,6 +159,9 @@ def run(way, function, chain, *arrays, **traced):
         result = on_leaves(*jax.tree.map(jnp.asarray, (leaves, *arrays)))
     elif way == "constant":
         result = jax.jit(lambda *arrays: function(chain, *arrays))(*arrays)
+    elif way == "computed":
+        made = jax.jit(lambda *arrays: on_leaves([a | jnp.asarray(a) for a in leaves], *arrays))
+        result = made(*arrays)
     elif way == "jit":
         result = jax.jit(on_leaves)(leaves, *arrays)
     else:

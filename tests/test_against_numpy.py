@@ -12,7 +12,7 @@ from tests import oracle
 from tests.strategies import STRATEGIES
 from tests.support import assert_same, forced, randomised, run, select
 
-WAYS = ("eager", "eager_jax", "constant", "jit", "vmap")
+WAYS = ("eager", "eager_jax", "constant", "computed", "jit", "vmap")
 MODES = ("raise", "clip", "wrap", "fill", "drop", "promise_in_bounds")
 UPDATES = ("set", *oracle.UFUNCS, "apply")
 DTYPES = (np.float32, np.float32, np.float64, np.float16, jnp.bfloat16, np.complex64, np.bool_)
@@ -56,7 +56,7 @@ def compare(rng, op, way, links=1):
 
     if ids is None:
         if mode != "promise_in_bounds":
-            late = (jax.errors.JaxRuntimeError, ValueError) if way in ("jit", "vmap") else ()
+            late = (jax.errors.JaxRuntimeError, ValueError) if way in WAYS[3:] else ()
             with pytest.raises((IndexError, *late), match="jindex:"):
                 run(way, function, chain, x, value)
     elif op == "get":

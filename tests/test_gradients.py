@@ -55,7 +55,7 @@ def assert_derivatives(function, reference, arrays, rng):
     np.testing.assert_allclose(derivatives(*arrays), [first, first, second], rtol=2e-3, atol=2e-3)
 
 
-def compare(rng, op, mode, chain, ids, shape, moves_x=True, **traced):
+def compare(rng, op, mode, chain, ids, shape, moves_x=True, is_constant=False, **traced):
     x = np.asarray(rng.uniform(0.7, 1.3, shape))
     value = np.asarray(
         rng.uniform(0.7, 1.3, () if op in ("get", "apply") else rng.value_shape(ids.shape))
@@ -65,7 +65,7 @@ def compare(rng, op, mode, chain, ids, shape, moves_x=True, **traced):
     leaves, rebuild = split(chain, **traced)
 
     def function(leaves, x, value):
-        selected = select(x, rebuild(leaves))
+        selected = select(x, chain if is_constant else rebuild(leaves))
         if op in ("get", "sum"):
             return getattr(selected, op)(mode=mode, fill_value=jnp.sum(value))
         return getattr(selected, op)(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jindex._parse.entries import INT32_MAX, Run
+from jindex._parse.entries import INT32_MAX
 from jindex._parse.options import OTHER_MODES, Options
 
 # Past this many elements, reducing on the accelerator beats copying to the host.
@@ -111,18 +111,6 @@ def settle(index: Any, length: int, options: Options) -> Any:
     if options.rule == "fill":
         return np.where((positions < 0) | (positions >= length), length, positions)
     return np.minimum(np.maximum(positions, 0), length - 1)
-
-
-def as_run(positions: Any) -> Run | None:
-    """The positions as a start and steps, if they are that regular."""
-    start = int(positions.flat[0])
-    steps = []
-    for axis, length in enumerate(positions.shape):
-        differences = np.diff(positions, axis=axis)
-        steps.append(int(differences.flat[0]) if length > 1 else 0)
-        if (differences != steps[-1]).any():
-            return None
-    return Run(start, tuple(steps), positions.shape)
 
 
 def are_distinct(arrays: Sequence[Any]) -> bool:

@@ -74,6 +74,14 @@ class Setting(NamedTuple):
     is_index_used: bool = False  # by an earlier operation, which may be another gather
 
 
+class Run(NamedTuple):
+    """A constant index array that advances by a fixed step along each of its axes."""
+
+    start: int
+    steps: tuple[int, ...]
+    shape: Shape
+
+
 class Operand(NamedTuple):
     """An array that is passed to the compiled program, in argument `slot`."""
 
@@ -83,6 +91,7 @@ class Operand(NamedTuple):
     trust: Trust = Trust.UNSEEN
     # A constant that it adds to another index. No position on its axis overflows without it.
     shift: int = 0
+    runs: tuple[Run, ...] = ()  # that spell its values, if they are constant and that regular
 
     def __str__(self) -> str:
         return f"i{self.slot}"
@@ -95,14 +104,6 @@ class Checked(NamedTuple):
     low: int
     high: int
     token: Operand
-
-
-class Run(NamedTuple):
-    """A constant index array that advances by a fixed step along each of its axes."""
-
-    start: int
-    steps: tuple[int, ...]
-    shape: Shape
 
 
 class Marker(enum.Enum):

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jindex._parse import concrete
-from jindex._parse.entries import Mask, Point, Shape, Trust
+from jindex._parse.entries import Mask, Point, Shape
 from jindex._parse.items import TRACED
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
+from jindex._parse.patterns import as_run
 from jindex._parse.positions import no_positions
 
 
@@ -59,10 +60,9 @@ def parse_mask(
     positions = concrete.true_positions(mask)
     if positions.size == 0:
         return no_positions((0,), mask.shape), None
-    if operands.staged and (run := concrete.as_run(positions)):
+    if operands.staged and (run := as_run(positions)):
         return Point(run, mask.shape), positions
-    positions = positions.astype(concrete.position_dtype(size))
-    return Point(operands.in_range(positions, size, Trust.INSIDE), mask.shape), positions
+    return Point(operands.listed(positions, size), mask.shape), positions
 
 
 def _is_better_listed(

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jindex._parse.concrete import position_dtype
 from jindex._parse.entries import INT32, INT32_MAX, Operand, Trust
+from jindex._parse.patterns import runs_in
 from jindex._parse.tracers import is_eager, is_staging
 
 _OFFSETS = [Operand(slot, (), INT32, Trust.INSIDE) for slot in range(64)]
@@ -62,6 +64,12 @@ class Operands:
         self.values.append(offset_argument(position) if self.eager else np.int32(position))
         self.lengths[slot] = length
         return _OFFSETS[slot]
+
+    def listed(self, positions: Any, length: int) -> Operand:
+        """A NumPy array of positions inside an axis of `length`."""
+        # astype copies, so the caller may change its array while the program is still running.
+        operand = self.in_range(positions.astype(position_dtype(length)), length, Trust.INSIDE)
+        return operand._replace(runs=runs_in(positions)) if self.staged else operand
 
     def in_range(self, array: Any, length: int, trust: Trust) -> Operand:
         if length <= INT32_MAX:

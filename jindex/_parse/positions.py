@@ -7,12 +7,14 @@ import numpy as np
 from jax import lax
 
 from jindex._parse import concrete
+from jindex._parse.constants import constant_of
 from jindex._parse.entries import Dim, Operand, Point, Run, Shape, Trust
 from jindex._parse.forms import constant_term
 from jindex._parse.intervals import proved_range
 from jindex._parse.items import TRACED, canonical_item, map_nested
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
+from jindex._parse.patterns import as_run
 from jindex._parse.tracers import counting_axis, unwrapped
 
 _UNSEEN = (*TRACED, list)
@@ -41,9 +43,12 @@ def parse_array(
             ends = sorted((index[0], index[-1]))
             _check(ends[0], ends[1], axis, length, options)
         index = np.arange(index.start, index.stop, index.step)
+    if isinstance(index, TRACED):
+        if run := _counting_run(index, length):
+            return Point(run), None
+        index = _seen_if_constant(index, length, options)
     if isinstance(index, _UNSEEN) or type(length) is not int:
-        run = _counting_run(index, length) if isinstance(index, TRACED) else None
-        return Point(run or unseen_operand(index, length, options, operands)), None
+        return Point(unseen_operand(index, length, options, operands)), None
     if 0 in index.shape:
         return no_positions(index.shape), None
 
@@ -61,14 +66,12 @@ def parse_array(
     if low < 0 or high >= length:
         positions = concrete.settle(positions, length, options)
     may_skip = options.rule == "fill" and not (is_inside and operands.staged)
-    if operands.staged and not may_skip and (run := concrete.as_run(positions.astype(np.int64))):
+    if operands.staged and not may_skip and (run := as_run(positions)):
         return Point(run), positions
-    # astype copies, so the caller may change its array while the program is still running.
-    positions = positions.astype(concrete.position_dtype(length))
     if may_skip:
-        operand = operands.add(positions, Trust.SETTLED)
+        operand = operands.add(positions.astype(concrete.position_dtype(length)), Trust.SETTLED)
     else:
-        operand = operands.in_range(positions, length, Trust.INSIDE)
+        operand = operands.listed(positions, length)
     return Point(operand), positions if operands.staged else None
 
 
@@ -85,6 +88,16 @@ def _counting_run(index: Any, length: Dim) -> Run | None:
     fits = count == length or (type(count) is int and type(length) is int and count <= length)
     steps = tuple(int(axis == along) for axis in range(len(index.shape)))
     return Run(0, steps, index.shape) if fits else None
+
+
+def _seen_if_constant(index: Any, length: Dim, options: Options) -> Any:
+    """One that would raise stays traced, because its branch of the program may never run."""
+    constant = constant_of(index) if index.shape and type(length) is int and length else None
+    if constant is None or not constant.size:
+        return index
+    is_refused = options.rule in ("raise", "promise")
+    is_outside = concrete.offender(*concrete.extremes(constant), length, options) is not None
+    return index if is_refused and is_outside else constant
 
 
 def _check(low: int, high: int, axis: int, length: int, options: Options) -> bool:

@@ -1,6 +1,7 @@
 """Emitting ops, and leaving out those that would do nothing."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,10 @@ class Builder:
     def reshape(self, wire: Wire, shape: Shape) -> Wire:
         return wire if wire.shape == tuple(shape) else self.emit(ops.Reshape, wire, shape=shape)
 
+    def transpose(self, wire: Wire, order: Sequence[int]) -> Wire:
+        shape = [wire.shape[dimension] for dimension in order]
+        return self.emit(ops.Transpose, wire, order=tuple(order), shape=shape)
+
     def flip(self, wire: Wire, backwards: frozenset[int]) -> Wire:
         """Reverse the wire along these result axes."""
         pairs = enumerate(zip(wire.axes, wire.shape, strict=True))
@@ -71,6 +76,11 @@ class Builder:
 
     def pad(self, wire: Wire, shape: Shape) -> Wire:
         return wire if wire.shape == tuple(shape) else self.emit(ops.Pad, wire, shape=shape)
+
+    def concatenate(self, parts: Sequence[Wire], axis: int) -> Wire:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return self.emit(ops.Concatenate, *parts, axis=axis, shape=shape)
 
     def slice(
         self, wire: Wire, starts: tuple[Affine, ...], shape: Shape, steps: tuple[int, ...] = ()
@@ -101,8 +111,8 @@ class Builder:
         return wire if wire.shape == shape else self.barrier(self.reshape(wire, shape))
 
     def gradient_apart(self, wire: Wire) -> Wire:
-        """The same for a reshape that comes next, once it is transposed."""
-        return self.barrier(wire, tangent_only=True)
+        """A fence for the cotangent alone, such as one that comes out of a reshape."""
+        return self.barrier(wire, tangent_only=True) if self.requires_grad else wire
 
     def select(self, where: tuple[Within, ...], chosen: Wire, otherwise: Wire) -> Wire:
         if not where:
@@ -135,8 +145,7 @@ class Builder:
         order = [axis for axis in axes if axis in kept]
         if order != list(kept):
             wire = self.reshape(wire, tuple(kept.values()))
-            permutation = tuple(list(kept).index(axis) for axis in order)
-            wire = self.emit(ops.Transpose, wire, order=permutation, shape=[kept[a] for a in order])
+            wire = self.transpose(wire, [list(kept).index(axis) for axis in order])
         if math.prod(wire.shape) == math.prod(shape) and 0 not in shape:
             return self.reshape(wire, shape).along(axes)
         dtype = wire.dtype

@@ -10,7 +10,7 @@ from typing import Literal
 
 import jax
 
-from jindex._parse.entries import INT32_MAX, Dim, DType, History, Setting, Shape
+from jindex._parse.entries import INT32_MAX, Dim, DType, History, Run, Setting, Shape
 
 NEVER = 0
 ALWAYS = math.inf
@@ -138,6 +138,13 @@ class Costs:
     converted_block: float = ALWAYS
     compact_run: float = 64  # from this length it pays to find the rows that need no sum
 
+    # --- Transposing x, so that the indexed axes lead. `points_first.py` says why that is quicker.
+
+    transposed_size: float = ALWAYS  # the fewest elements that are summed
+    transposed_rows: float = 8  # a shorter point is not a vector
+    # A loop over rows needs no memory, and is as quick unless each element is met this often.
+    transposed_visits: float = 2
+
     # --- Reads
 
     # Bound. A strided gather costs an index per element, so a short step is read and skipped.
@@ -154,6 +161,14 @@ class Costs:
     # An index that is known in advance is built on the host, if it is small: XLA would compute it
     # on every run. A large one would bloat the executable.
     host_indices: float = 4096
+
+    # --- Constant indices with a structure, which slices serve in a vectorised loop
+
+    grid_axes: float = NEVER  # the most that a flattened grid is split into
+    # A roll or a padding is a concatenation, which is a branch for each part. LLVM takes those out
+    # of a long row of single elements. It takes one branch out of a row of short runs too.
+    pieced_row: float = ALWAYS
+    pieced_run: float = 8
 
     # --- Gradients of reads
 
@@ -254,6 +269,23 @@ class Costs:
         return replace(
             self, unrolled=1, unrolled_row=1, nests_traced=False, copied_row_bytes=ALWAYS
         )
+
+    def transposes(self, size: Dim, summed: Dim, rows: Dim, run: Dim, may_loop: bool) -> bool:
+        """Whether a sum into runs that lie in so many rows is worth transposing x for."""
+        is_short = is_at_least(rows, self.transposed_rows) and not is_at_least(
+            run, self.indexed_run
+        )
+        visits = self.transposed_visits if may_loop else 1
+        is_large = _is_static(size) and is_at_least(summed, self.transposed_size)
+        return is_short and is_large and bool(summed >= visits * size)
+
+    def unflattens(self, runs: tuple[Run, ...]) -> bool:
+        """A grid that transposes its axis is no quicker than a gather, and is not vectorised."""
+        steps = [abs(step) for step in runs[0].steps]
+        return len(runs) == 1 and len(steps) <= self.grid_axes and steps == sorted(steps)[::-1]
+
+    def divides_quickly(self, length: int) -> bool:
+        return length.bit_count() == 1 or length >= self.short_run
 
     def copies_slowly(self, row: Dim, selected: Dim, size: Dim) -> bool:
         is_large = is_at_least(selected, self.lengthened_size)
@@ -407,6 +439,9 @@ CPU = Costs(
     gathered_span=4,
     scattered_span=2,
     stacked_window=8,
+    grid_axes=3,
+    pieced_row=32,
+    transposed_size=1 << 13,
     masked_step=8 if _IS_NEW_XLA else 4,
     fold_steps=True,
     folded_select=6 if _IS_NEW_XLA else NEVER,

@@ -9,6 +9,7 @@ from jindex._parse.entries import DType
 from jindex._plan import by_row, flat, inverse, ops
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
+from jindex._plan.points_first import transposed
 
 
 def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
@@ -18,6 +19,8 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         makes_run = source == len(x.shape) - 1 and b.setting.lanes == 1
         return line.step <= (b.costs.scattered_span if makes_run else 1)
 
+    if b.requires_grad and (moved := transposed(b, x, selection)):
+        b.is_for_tangents, x, selection = True, moved.x, moved.selection
     geometry = survey(selection, is_worth_its_span)
     table = inverse.inverse_of(b, x, geometry)
     if table and inverse.pays_for_read(b, geometry, table):

@@ -122,7 +122,7 @@ def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
         is_stored = setting.is_value_costly or setting.is_linearised
         if len(set(shapes)) == 1 and b.costs.fence == "barrier" and not is_stored:
             return b.barrier(_stacked(b, parts, axis))
-    return _side_by_side(b, parts, axis)
+    return b.concatenate(parts, axis)
 
 
 def _stacked(b: Builder, parts: list[Wire], axis: int) -> Wire:
@@ -132,13 +132,7 @@ def _stacked(b: Builder, parts: list[Wire], axis: int) -> Wire:
     for first in range(0, len(parts), size):
         group = [b.reshape(p, (*shape[:axis], 1, *shape[axis:])) for p in parts[first:][:size]]
         merged = (*shape[:axis], len(group) * shape[axis], *shape[axis + 1 :])
-        stacks.append(b.reshape(_side_by_side(b, group, axis), merged))
+        stacks.append(b.reshape(b.concatenate(group, axis), merged))
     if len(stacks) == 1:
         return stacks[0]
-    return (_side_by_side if len(parts) % size else _stacked)(b, stacks, axis)
-
-
-def _side_by_side(b: Builder, parts: list[Wire], axis: int) -> Wire:
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    return b.emit(ops.Concatenate, *parts, axis=axis, shape=shape)
+    return b.concatenate(stacks, axis) if len(parts) % size else _stacked(b, stacks, axis)

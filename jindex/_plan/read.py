@@ -15,8 +15,9 @@ from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.gather_read import gather, read_points
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import adds_gradient_in_place, hidden
+from jindex._plan.patterns import grids_read, pieces, tiled
 from jindex._plan.spread import spread
-from jindex._plan.view_read import pads_in_branch, read_view, tiled, window_parts
+from jindex._plan.view_read import Parts, pads_in_branch, read_view, window_parts
 
 
 def read(b: Builder, x: Wire, selection: Selection, fill: Wire | None, fills: bool) -> Wire:
@@ -82,6 +83,8 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     axes = tuple(range(len(selection.shape)))
     if 0 in selection.shape or 0 in x.shape:
         return b.emit(ops.Full, fill=0, dtype=x.dtype, shape=selection.shape).along(axes)
+    if grids := grids_read(b, selection):
+        return b.gradient_apart(b.reshape(_elements(b, x, grids), selection.shape)).along(axes)
     x, selection = tiled(b, b.reshape(x, selection.source_shape), selection)
     geometry = survey(selection)
     if adds_gradient_in_place(b, x, geometry):
@@ -90,10 +93,13 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     if not geometry.moving:
         b.fences_cotangent |= pads_in_branch(b, x, geometry)
         return b.arrange(read_view(b, x, geometry), axes, selection.shape)
-    if cut := window_parts(b, x, selection):
-        b.is_for_tangents, axis = True, cut[0]
-        parts = [_elements(b, x, part) for part in cut[1]]
-        joined = b.emit(ops.Concatenate, *parts, axis=axis, shape=selection.shape)
+    if cut := pieces(b, x, selection) or window_parts(b, x, selection):
+        b.is_for_tangents |= b.requires_grad
         # Or the cotangent would be computed inside each part's padding, which is not vectorised.
-        return b.barrier(joined, tangent_only=True)
+        return b.gradient_apart(_joined(b, x, cut))
     return b.arrange(read_points(b, x, selection), axes, selection.shape)
+
+
+def _joined(b: Builder, x: Wire, cut: Parts) -> Wire:
+    parts = [_joined(b, x, p) if isinstance(p, Parts) else _elements(b, x, p) for p in cut.parts]
+    return b.concatenate(parts, cut.axis)

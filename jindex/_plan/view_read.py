@@ -1,7 +1,9 @@
 """Plans for reads by slices: of one window of x, perhaps with steps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from jindex._normalise.expressions import Affine, along, of
 from jindex._normalise.selection import Selection
@@ -11,6 +13,13 @@ from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.fusion import fences_cotangent
 from jindex._plan.geometry import Geometry, Track, survey
+
+
+class Parts(NamedTuple):
+    """A selection that is cut along one of its axes."""
+
+    axis: int
+    parts: Sequence["Selection | Parts"]
 
 
 def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
@@ -89,31 +98,7 @@ def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
     )
 
 
-def tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
-    """Split each axis of x that holds blocks which do not overlap, so that it can be sliced."""
-    for source, coordinate in enumerate(selection.coordinates):
-        runs, start = coordinate.strides, coordinate.without_strides
-        if len(runs) < 2 or start.axes or selection.conditions:
-            continue
-        outer = max(runs, key=lambda axis: abs(runs[axis]))
-        pitch, count = abs(runs[outer]), selection.shape[outer]
-        inner = coordinate - start - along(outer) * runs[outer]
-        low, high = inner.bounds(selection.shape)
-        if high - low >= pitch or sum(outer in c.axes for c in selection.coordinates) > 1:
-            continue
-        block = along(outer) if runs[outer] > 0 else of(count - 1) - along(outer)
-        first = start + int(low) + min(runs[outer], 0) * (count - 1)
-        before, after = x.shape[:source], x.shape[source + 1 :]
-        starts = (*[Affine()] * len(before), first, *[Affine()] * len(after))
-        x = b.slice(x, starts, (*before, (count - 1) * pitch + int(high - low) + 1, *after))
-        x = b.reshape(b.pad(x, (*before, count * pitch, *after)), (*before, count, pitch, *after))
-        coordinates = list(selection.coordinates)
-        coordinates[source : source + 1] = block, inner - int(low)
-        return tiled(b, x, replace(selection, source_shape=x.shape, coordinates=tuple(coordinates)))
-    return x, selection
-
-
-def window_parts(b: Builder, x: Wire, selection: Selection) -> tuple[int, list[Selection]] | None:
+def window_parts(b: Builder, x: Wire, selection: Selection) -> Parts | None:
     """Overlapping windows, cut along their axis into a few parts that each tile x."""
     is_known = not (selection.conditions or any(any(c.lookups()) for c in selection.coordinates))
     # The transpose adds the parts up in the type of x.
@@ -128,7 +113,7 @@ def window_parts(b: Builder, x: Wire, selection: Selection) -> tuple[int, list[S
         is_most = b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), covered)
         if length > width and is_most and not first.moving:
             starts = range(0, length, width)
-            return axis, [_part(selection, axis, k, min(width, length - k)) for k in starts]
+            return Parts(axis, [_part(selection, axis, k, min(width, length - k)) for k in starts])
     return None
 
 

@@ -9,6 +9,9 @@ from jindex._plan import fusion, selects
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import in_place
+from jindex._plan.ops import SUMS
+from jindex._plan.patterns import grids_written
+from jindex._plan.points_first import transposed
 from jindex._plan.read import read
 from jindex._plan.runs import lengthened
 from jindex._plan.scatter_write import write_points
@@ -27,8 +30,9 @@ def write(
     if value is not None:
         value = b.cast(value, working_dtype(x.dtype, value.dtype, update))
         value = b.aligned(value, len(selection.shape))
-    selection, value = _spread(b, selection, value)
     rank = len(selection.source_shape)
+    selection, value = grids_written(b, selection, value)
+    selection, value = _spread(b, selection, value)
     if update == "set" and value is not None:
         selection, value = lengthened(b, x, selection, value)
     source = b.reshape(x, selection.source_shape)
@@ -42,13 +46,18 @@ def write(
         is_view = not (is_copy and b.costs.fence == "cond")
     if is_view:
         written = write_view(b, source, geometry, update, value, select)
+    elif update in SUMS and not once and (moved := transposed(b, source, geometry.selection)):
+        summed = write_points(b, moved.x, moved.selection, update, value, once)
+        written = b.transpose(summed, moved.back)
     else:
         written = write_points(b, source, geometry.selection, update, value, once)
     is_block = is_view and not (select or geometry.is_strided)
     if fusion.stores_result(b, source, geometry, update, is_block):
         written = b.barrier(written)
-    # A view copy can be fused with what follows even through a reshape, unless it is converted.
-    is_apart = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)
+    # A view copy can be fused with what follows even through a split of its axes, unless it is
+    # converted. Through a merge, it cannot.
+    is_split = len(source.shape) < rank and (bool(geometry.points) or x.is_narrow)
+    is_apart = is_split or len(source.shape) > rank
     return b.restored(written, x.shape) if is_apart else b.reshape(written, x.shape)
 
 

@@ -1,0 +1,166 @@
+"""Rewriting index arrays that have a regular structure, so that slices can serve them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from jindex._normalise.expressions import Affine, Indices, Lookup, along, of
+from jindex._normalise.selection import Selection
+from jindex._parse.entries import Dim, Run, Shape
+from jindex._plan.builder import Builder, Wire
+from jindex._plan.costs import is_at_least
+from jindex._plan.geometry import survey
+from jindex._plan.view_read import Parts
+
+
+class _Listed(NamedTuple):
+    """A constant index that alone takes result axis `axis` from axis `source` of x."""
+
+    source: int
+    axis: int
+    runs: tuple[Run, ...]
+    run: Dim  # the elements of x at each of its positions that lie side by side
+
+
+class _Blocks(NamedTuple):
+    """Axis `source` of x holds `number` blocks of `width`, `pitch` apart, up from `first`."""
+
+    source: int
+    first: Affine
+    number: int
+    pitch: int
+    width: int
+    block: Affine  # that an element is in
+    within: Affine  # and its position there
+
+    def split(self, selection: Selection, rows: int, row: int, column: int) -> Selection:
+        """From x with that axis as so many rows, where the first block is at `row` and `column`."""
+        shape, coordinates = list(selection.source_shape), list(selection.coordinates)
+        shape[self.source : self.source + 1] = rows, self.pitch
+        coordinates[self.source : self.source + 1] = self.block + row, self.within + column
+        return replace(selection, source_shape=tuple(shape), coordinates=tuple(coordinates))
+
+
+def grids_read(b: Builder, selection: Selection) -> Selection | None:
+    """The read with an axis for each of a flattened grid's, if it is quicker as such a view."""
+    grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
+    # Where a gather moves whole runs, only a repeat gains. Any other grid is read in a loop that
+    # finds its positions by division.
+    gains = not selection.unique or any(
+        listed.run == 1 and b.costs.divides_quickly(listed.runs[0].shape[-1]) for listed in grids
+    )
+    return _as_view(selection, grids) if gains else None
+
+
+def grids_written(
+    b: Builder, selection: Selection, value: Wire | None
+) -> tuple[Selection, Wire | None]:
+    """The same for a write, with its value's axes split alike."""
+    grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
+    are_short = any(listed.run == 1 for listed in grids)
+    view = _as_view(selection, grids) if selection.unique and are_short else None
+    if view is None or value is None:
+        return view or selection, value
+    split: dict[int | None, Shape] = {listed.axis: listed.runs[0].shape for listed in grids}
+    shape = [
+        min(part, length) if axis in split else length
+        for axis, length in zip(value.axes, value.shape, strict=True)
+        for part in split.get(axis, (length,))
+    ]
+    return view, b.aligned(b.reshape(value, tuple(shape)), len(view.shape))
+
+
+def _as_view(selection: Selection, grids: list[_Listed]) -> Selection | None:
+    for listed in sorted(grids, key=lambda listed: -listed.axis):
+        selection = _with_run(selection, listed, listed.runs[0])
+    view = _folded(selection)
+    return view if grids and not survey(view).moving else None
+
+
+def pieces(b: Builder, x: Wire, selection: Selection) -> Parts | None:
+    """The read as a few slices, if that is quicker."""
+    costs, lists = b.costs, [listed for listed in _listed(selection) if len(listed.runs) > 1]
+    if not lists or survey(selection).moving != {listed.axis for listed in lists}:
+        return None
+    last = lists[-1]
+    if b.requires_grad:  # the transpose adds the parts up in the type of x
+        gains = not x.is_narrow and (last.run == 1 or not selection.unique)
+    else:
+        gains = costs.is_dense(costs.pieced_run if len(last.runs) == 2 else 1, last.run, 1)
+    if not (gains and is_at_least(selection.shape[last.axis], costs.pieced_row)):
+        return None
+    return _cut(selection, *lists)
+
+
+def _cut(selection: Selection, first: _Listed, *rest: _Listed) -> Parts:
+    parts = [_with_run(selection, first, run) for run in first.runs]
+    return Parts(first.axis, [_cut(part, *rest) if rest else part.simplified() for part in parts])
+
+
+def tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
+    """Split each axis of x that holds blocks which do not overlap, so that it can be sliced."""
+    while blocks := next(_blocks(selection), None):
+        source, first, count, pitch, width, *_ = blocks
+        before, after = x.shape[:source], x.shape[source + 1 :]
+        starts = (*[Affine()] * len(before), first, *[Affine()] * len(after))
+        x = b.slice(x, starts, (*before, (count - 1) * pitch + width, *after))
+        selection = blocks.split(selection, count, 0, 0)
+        x = b.reshape(b.pad(x, (*before, count * pitch, *after)), selection.source_shape)
+    return x, selection
+
+
+def _folded(selection: Selection) -> Selection:
+    """The same by a reshape alone, where the blocks lie in rows that divide their axis."""
+    for blocks in _blocks(selection):
+        length = selection.source_shape[blocks.source]
+        row, column = divmod(blocks.first.constant, blocks.pitch)
+        divides = isinstance(length, int) and length % blocks.pitch == 0
+        if divides and not blocks.first.terms and column + blocks.width <= blocks.pitch:
+            return _folded(blocks.split(selection, length // blocks.pitch, row, column))
+    return selection
+
+
+def _blocks(selection: Selection) -> Iterator[_Blocks]:
+    for source, coordinate in enumerate(selection.coordinates):
+        steps, start = coordinate.strides, coordinate.without_strides
+        if len(steps) < 2 or start.axes or selection.conditions:
+            continue
+        outer = max(steps, key=lambda axis: abs(steps[axis]))
+        step, count = steps[outer], selection.shape[outer]
+        inner = coordinate - start - along(outer) * step
+        low, high = inner.bounds(selection.shape)
+        if high - low < abs(step) and _is_alone(selection, outer):
+            block = along(outer) if step > 0 else of(count - 1) - along(outer)
+            first, width = start + int(low) + min(step, 0) * (count - 1), int(high - low) + 1
+            yield _Blocks(source, first, count, abs(step), width, block, inner - int(low))
+
+
+def _listed(selection: Selection) -> Iterator[_Listed]:
+    for source, coordinate in enumerate(() if selection.conditions else selection.coordinates):
+        match coordinate.atom, tuple(coordinate.axes):
+            case Lookup(Indices(operand), at), (axis,) if operand.runs:
+                is_whole = along(axis) in at and selection.shape[axis] == math.prod(operand.shape)
+                if is_whole and _is_alone(selection, axis):
+                    run = math.prod(selection.source_shape[source + 1 :])
+                    yield _Listed(source, axis, operand.runs, run)
+
+
+def _is_alone(selection: Selection, axis: int) -> bool:
+    return sum(axis in coordinate.axes for coordinate in selection.coordinates) == 1
+
+
+def _with_run(selection: Selection, listed: _Listed, run: Run) -> Selection:
+    """The selection with the run's axes in place of the list's."""
+    source, axis, *_ = listed
+    shape, extents, added = selection.shape, selection.extents, len(run.shape) - 1
+    later = {n: along(n + added) for n in range(axis + 1, len(shape))}
+    coordinates = list(selection.substitute(later).coordinates)
+    terms = (along(n) * step for n, step in enumerate(run.steps, axis))
+    coordinates[source] = sum(terms, of(run.start))
+    return replace(
+        selection,
+        shape=(*shape[:axis], *run.shape, *shape[axis + 1 :]),
+        extents=(*extents[:axis], *[None] * len(run.shape), *extents[axis + 1 :]),
+        coordinates=tuple(coordinates),
+    )
