@@ -11,6 +11,7 @@ from jindex._dispatch.hazards import hazards_of
 from jindex._dispatch.patchwork import with_earlier_writes
 from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
+from jindex._normalise.placement import array_shape
 from jindex._parse.checked import earlier_checks
 from jindex._parse.entries import DType, IndexLink, LayoutLink, Link, Setting, Shape
 from jindex._parse.index import parse_index
@@ -19,7 +20,7 @@ from jindex._parse.layout import Layout
 from jindex._parse.masks import MaskUse
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
-from jindex._parse.setting import setting_of
+from jindex._parse.setting import Access, setting_of
 from jindex._parse.strided import parse_layout
 from jindex._parse.values import parse_exponents, parse_value
 from jindex._plan.ops import SUMS
@@ -95,7 +96,7 @@ def make_request(
         return request
     indices = dict(enumerate(operands.values[first_slot:], first_slot))
     value = values[0] if value_shape else None
-    setting = setting_of(x, value, list(indices.values()), op not in READS, op in SUMS)
+    setting = setting_of(x, value, list(indices.values()), _access(op, links))
     if first_slot:
         setting = setting._replace(is_index_used=True)
     request = request._replace(
@@ -107,8 +108,15 @@ def make_request(
     return with_earlier_writes(request, x, values[0], operands) if is_constant_write else request
 
 
+def _access(op: str, links: tuple[Link, ...]) -> Access:
+    if op not in READS:
+        return "sum" if op in SUMS else "write"
+    are_basic = (type(n) is IndexLink and not any(map(array_shape, n.entries)) for n in links)
+    return "slice" if all(are_basic) else "gather"
+
+
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:
-    setting = setting_of(x, None, [])
+    setting = setting_of(x)
     return costs_in(setting).selects_by_mask(size, selected, row, len(x.shape), setting)
 
 

@@ -58,7 +58,7 @@ class Setting(NamedTuple):
     is_cheap: bool = False
     # x is computed in a pass that the write could share, in no loop. Nothing else has used it.
     is_x_pending: bool = False
-    is_x_costly: bool = False  # to compute, for a write; `work.py` says what is
+    is_x_costly: bool = False  # to compute, unless it is only sliced; `work.py` says what is
     is_value_costly: bool = False
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     # In shard_map a write can change the type of x, which a loop's carry cannot. Transposed with no

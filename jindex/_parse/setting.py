@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 import jax
 
@@ -11,23 +11,27 @@ from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import recent_equations, transforms, unwrapped
 from jindex._parse.work import (
     ancestry,
+    are_costly,
+    are_pending,
     are_simple,
+    fused_steps,
     is_cheap,
-    is_costly,
-    is_pending,
+    is_gather,
     is_slice,
     size_of,
     stores,
 )
 
+Access = Literal["slice", "gather", "write", "sum"]
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"copy", "jindex_tie", "reshape"})
 
 
 def setting_of(
-    x: Any, value: Any, operands: list[Any], is_write: bool = False, is_sum: bool = False
+    x: Any, value: Any = None, operands: Sequence[Any] = (), access: Access = "slice"
 ) -> Setting:
     """`value` is None unless an array is being written."""
+    is_write = access in ("write", "sum")
     stacked, lanes = unwrapped(x)
     is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
     count = math.prod(stacked.shape[: len(lanes)])
@@ -38,14 +42,15 @@ def setting_of(
     is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
     slices = list(filter(is_slice, _uses(stacked))) if is_linearised and not is_write else []
     given, value_lanes = unwrapped(value)
+    steps = [] if access == "slice" else fused_steps(stacked)
     return Setting(
         stencil=Stencil.NONE if value is None else _stencil(given, stacked),
         history=_history(stacked),
         is_argument=is_outermost and _is_argument(stacked),
-        is_cheap=is_sum and is_outermost and is_cheap(stacked) and is_cheap(given),
-        is_x_pending=is_write and is_outermost and is_pending(stacked) and not _uses(stacked),
-        is_x_costly=is_write and is_costly(stacked),
-        is_value_costly=is_costly(given),
+        is_cheap=access == "sum" and is_outermost and is_cheap(stacked) and is_cheap(given),
+        is_x_pending=is_write and is_outermost and are_pending(steps) and not _uses(stacked),
+        is_x_costly=are_costly(steps) or (access == "gather" and any(map(is_gather, steps))),
+        is_value_costly=are_costly(fused_steps(given)),
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
         is_linearised=is_linearised,

@@ -40,15 +40,14 @@ def are_simple(steps: list[Any]) -> bool:
     return all(part.primitive.name in SIMPLE for step in steps for part in parts_of(step))
 
 
-def is_costly(array: Any) -> bool:
-    """Whether computing `array` takes a call for each element, or a half-precision conversion."""
-    steps = fused_steps(array)
+def are_costly(steps: list[Any]) -> bool:
+    """Whether they take a call for each element, or a half-precision conversion."""
     return bool(calls_in(steps)) or converts(steps)
 
 
-def is_pending(array: Any) -> bool:
-    """Whether `array` ends in arithmetic on each element, and not in a long chain of selects."""
-    names = [part.primitive.name for step in fused_steps(array) for part in parts_of(step)]
+def are_pending(steps: list[Any]) -> bool:
+    """Whether they end in arithmetic on each element, and not in a long chain of selects."""
+    names = [part.primitive.name for step in steps for part in parts_of(step)]
     last = next((name for name in names if name not in _MOVING), None)
     return last in _ELEMENTWISE and names.count("select_n") < _MOST_SELECTS
 
@@ -62,6 +61,10 @@ def calls_in(steps: list[Any]) -> list[Any]:
 
 def is_slice(eqn: Any) -> bool:
     return any(part.primitive.name == "slice" for part in parts_of(eqn))
+
+
+def is_gather(eqn: Any) -> bool:
+    return any(part.primitive.name == "gather" for part in parts_of(eqn))
 
 
 def stores(eqn: Any) -> bool:

@@ -151,7 +151,7 @@ class Costs:
     gathered_span: float = 1
     scattered_span: float = 1  # its transpose has to build the span, and then scatter all of it
     # XLA computes a gather's source inside the gather, again for each time an element is read.
-    # It is computed first if the result is this many times as large, and not tiny.
+    # A costly one is computed first if the result is this many times as large, and not tiny.
     regathered: float = ALWAYS
     regathered_size: float = 4096
     # XLA stores a gather point by point, so it reads columns down their length. Where that is badly
