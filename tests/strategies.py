@@ -64,8 +64,10 @@ STRATEGIES = {
     ),
     "scattered": replace(_SPARSE, fold_steps=False, settled_points=NEVER, host_indices=NEVER),
     "merged": replace(_MERGED, words_size=0, words_sparsity=0),
-    "listed": replace(_MERGED, indexed_run=0),
-    "row_order": replace(CPU, row_order_size=0, row_order_pitch_bytes=0, cache_bytes=0),
+    "listed": replace(_MERGED, indexed_run=0, stored_points=0),
+    "row_order": replace(
+        CPU, row_order_size=0, row_order_rows=0, row_order_pitch_bytes=0, cache_bytes=0
+    ),
     "inverted": replace(
         CPU,
         short_run=0,

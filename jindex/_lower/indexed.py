@@ -47,7 +47,8 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
         return taken_in_blocks(lambda x, some: at_once(some, x), x, indices, op.block, op.dtype)
 
     route = by_blocks if op.block else at_once
-    return lax.reshape(route(indexer.indices(), x), op.shape)
+    indices = fences.barrier(positions.costs.fence if op.stores_index else None, indexer.indices())
+    return lax.reshape(route(indices, x), op.shape)
 
 
 def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:

@@ -72,6 +72,7 @@ class Setting(NamedTuple):
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index
     is_index_used: bool = False  # by an earlier operation, which may be another gather
+    is_index_computed: bool = False  # in a pass that XLA could fuse into the call
 
 
 class Run(NamedTuple):

@@ -14,6 +14,7 @@ from jindex._parse.work import (
     are_costly,
     are_pending,
     are_simple,
+    computes,
     fused_steps,
     is_cheap,
     is_gather,
@@ -59,7 +60,12 @@ def setting_of(
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and is_used(index) for index in operands),
+        is_index_computed=access == "gather" and any(map(_is_computed, operands)),
     )
+
+
+def _is_computed(index: Any) -> bool:
+    return bool(index.shape) and computes(fused_steps(unwrapped(index)[0]))
 
 
 def _stencil(value: Any, x: Any) -> Stencil:

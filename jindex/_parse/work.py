@@ -52,6 +52,11 @@ def are_pending(steps: list[Any]) -> bool:
     return last in _ELEMENTWISE and names.count("select_n") < _MOST_SELECTS
 
 
+def computes(steps: list[Any]) -> bool:
+    """Whether they do more than move elements."""
+    return any(part.primitive.name not in _MOVING for step in steps for part in parts_of(step))
+
+
 def calls_in(steps: list[Any]) -> list[Any]:
     names = [{part.primitive.name for part in parts_of(step)} for step in steps]
     # XLA turns a division by a square root into a call.

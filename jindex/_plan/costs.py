@@ -154,10 +154,15 @@ class Costs:
     # A costly one is computed first if the result is this many times as large, and not tiny.
     regathered: float = ALWAYS
     regathered_size: float = 4096
+    # It computes the index there too, one position at a time. With short points that is most of the
+    # work, so from this many it is done first.
+    stored_points: float = ALWAYS
+    stored_run: float = 4
     # XLA stores a gather point by point, so it reads columns down their length. Where that is badly
     # aliased, an index for each element is quicker. The least size and pitch:
     row_order_size: float = ALWAYS
     row_order_pitch_bytes: int = 1024
+    row_order_rows: float = 64  # fewer are not worth finding each element's row and position
     # An index that is known in advance is built on the host, if it is small: XLA would compute it
     # on every run. A large one would bloat the executable.
     host_indices: float = 4096
@@ -352,6 +357,9 @@ class Costs:
             gathered, max(self.regathered * source, self.regathered_size)
         )
 
+    def stores_index(self, points: Dim, run: Dim) -> bool:
+        return is_at_least(points, self.stored_points) and self.is_dense(self.stored_run, run, 1)
+
     def loops_over(self, rows: Dim, elements: Dim, pitch: int = 1, is_grid: bool = False) -> bool:
         """Whether to loop over `rows`, `pitch` bytes apart, to move `elements` in all."""
         if not (is_at_least(rows, 2) and _is_static(elements)):
@@ -384,7 +392,8 @@ class Costs:
 
     def gathers_by_row(self, rows: Dim, pitch: Dim, run: Dim, elements: Dim) -> bool:
         return (
-            _is_static(rows, pitch, run)
+            _is_static(pitch, run)
+            and is_at_least(rows, self.row_order_rows)
             and run <= self.short_run
             and is_at_least(elements, self.row_order_size)
             and self._is_aliased(rows, pitch, self.row_order_pitch_bytes)
@@ -446,6 +455,7 @@ CPU = Costs(
     fold_steps=True,
     folded_select=6 if _IS_NEW_XLA else NEVER,
     arranged_gradient_size=1 << 13,
+    stored_points=1 << 13 if _IS_NEW_XLA else ALWAYS,
     regathered=2 if _IS_NEW_XLA else ALWAYS,
     stencil_size=1 << 12,
     branched_size=1 << 12,

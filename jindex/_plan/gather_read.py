@@ -82,10 +82,10 @@ def gather(
     selection, address = geometry.selection, geometry.address(points)
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
-    at, block = address, 0
+    at, block, is_stored = address, 0, _stores_index(b, address)
     if b.requires_grad:
         x, at = _for_transpose(b, x, address)
-    elif b.setting.is_index_used:
+    elif is_stored or b.setting.is_index_used:
         # XLA stores an index of several numbers if two gathers share it, but recomputes one number.
         shape, at, _ = flat.merged(b, x, address)
         x = b.reshape(x, shape)
@@ -96,6 +96,7 @@ def gather(
         x,
         at=replace(at, listed=True) if block else at,
         block=block,
+        stores_index=is_stored,
         dtype=narrow if block else None,
         unique=selection.unique and is_exact and not geometry.is_strided,
         sorted=selection.sorted and is_exact and len(points) == 1,
@@ -108,6 +109,15 @@ def gather(
     every = tuple(steps.get(axis, 1) for axis in address.axes)
     data = b.slice(data, (Affine(),) * len(lengths), lengths, every)
     return b.flip(data, geometry.backwards)
+
+
+def _stores_index(b: Builder, address: ops.Address) -> bool:
+    """Whether to work out all positions first, in a loop that is vectorised."""
+    tables = [lookup.table for start in address.starts for lookup in start.lookups() if lookup.at]
+    points = math.prod(address.points_shape)
+    is_index_sized = any(math.prod(table.shape) == points for table in tables)
+    has_work = b.setting.is_index_computed or len(tables) > 1
+    return is_index_sized and has_work and b.costs.stores_index(points, math.prod(address.sizes))
 
 
 def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address]:

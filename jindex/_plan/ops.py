@@ -155,6 +155,7 @@ class Indexed(Op):
 
 class Gather(Indexed):
     dtype: DType = None  # that blocks are converted to
+    stores_index: bool = False
 
 
 class Select(Op):
