@@ -34,7 +34,8 @@ def setting_of(
     """`value` is None unless an array is being written."""
     is_write = access in ("write", "sum")
     stacked, lanes = unwrapped(x)
-    is_index_mapped = any(unwrapped(operand)[1] for operand in operands)
+    indices = [unwrapped(operand) for operand in operands]
+    is_index_mapped = any(index_lanes for _, index_lanes in indices)
     count = math.prod(stacked.shape[: len(lanes)])
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
     running = transforms()
@@ -60,12 +61,15 @@ def setting_of(
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and is_used(index) for index in operands),
-        is_index_computed=access == "gather" and any(map(_is_computed, operands)),
+        is_index_computed=not is_write
+        and any(index.shape and computes(fused_steps(index)) for index, _ in indices),
+        index_lanes=max(map(_lanes, operands)) if is_index_mapped else 1,
     )
 
 
-def _is_computed(index: Any) -> bool:
-    return bool(index.shape) and computes(fused_steps(unwrapped(index)[0]))
+def _lanes(array: Any) -> int:
+    sizes = math.prod(unwrapped(array)[0].shape), math.prod(array.shape)
+    return sizes[0] // max(sizes[1], 1) if all(type(size) is int for size in sizes) else 1
 
 
 def _stencil(value: Any, x: Any) -> Stencil:

@@ -24,12 +24,18 @@ class Flat(NamedTuple):
 
 def merged(b: Builder, x: Wire, address: Address) -> Flat:
     """Merge the last axes that an index picks single positions from."""
-    are_many = is_at_least(math.prod(address.points_shape), b.costs.merged_points)
-    if is_at_least(address.run, b.costs.indexed_run) or not (_is_small(x) and are_many):
+    are_many = is_at_least(points_in(b, address), b.costs.merged_points)
+    traced = (source for source, start in enumerate(address.starts) if start.terms)
+    last = last_indexed(address.starts) if address.points else max(traced, default=0)
+    is_long = is_at_least(math.prod(address.sizes[last:]), b.costs.indexed_run)
+    if is_long or not (_is_small(x) and are_many):
         return Flat(x.shape, listed(b, address))
-    last = last_indexed(address.starts)
     first = max((s + 1 for s in range(last) if address.windows[s] is not None), default=0)
     return _with_axes_merged(x.shape, address, first, last)
+
+
+def points_in(b: Builder, address: Address) -> Dim:
+    return b.setting.index_lanes * math.prod(address.points_shape)
 
 
 def listed(b: Builder, address: Address) -> Address:

@@ -82,7 +82,7 @@ def gather(
     selection, address = geometry.selection, geometry.address(points)
     # Where a condition fails the position is arbitrary, so nothing can be promised of it.
     is_exact = not selection.conditions
-    at, block, is_stored = address, 0, _stores_index(b, address)
+    at, block, is_stored = address, 0, stores_index(b, address)
     if b.requires_grad:
         x, at = _for_transpose(b, x, address)
     elif is_stored or b.setting.is_index_used:
@@ -111,18 +111,17 @@ def gather(
     return b.flip(data, geometry.backwards)
 
 
-def _stores_index(b: Builder, address: ops.Address) -> bool:
+def stores_index(b: Builder, address: ops.Address) -> bool:
     """Whether to work out all positions first, in a loop that is vectorised."""
-    tables = [lookup.table for start in address.starts for lookup in start.lookups() if lookup.at]
-    points = math.prod(address.points_shape)
-    is_index_sized = any(math.prod(table.shape) == points for table in tables)
-    has_work = b.setting.is_index_computed or len(tables) > 1
-    return is_index_sized and has_work and b.costs.stores_index(points, math.prod(address.sizes))
+    sizes = [math.prod(n.table.shape) for start in address.starts for n in start.lookups()]
+    full = sizes.count(math.prod(address.points_shape))  # or the result would outgrow the index
+    has_work = full >= (1 if b.setting.is_index_computed else 2)
+    return has_work and b.costs.stores_index(flat.points_in(b, address), math.prod(address.sizes))
 
 
 def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address]:
     """x and the address as the gradient's scatter is to see them."""
-    if b.costs.is_dense(b.costs.merged_gradient, *map(math.prod, (x.shape, address.points_shape))):
+    if b.costs.is_dense(b.costs.merged_gradient, math.prod(x.shape), flat.points_in(b, address)):
         shape, merged, _ = flat.merged(b, x, address)
         return b.reshape(x, shape), merged
     return x, flat.listed(b, address)

@@ -12,7 +12,7 @@ from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.gather_read import gather, read_points
+from jindex._plan.gather_read import gather, read_points, stores_index
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import adds_gradient_in_place, hidden
 from jindex._plan.patterns import grids_read, pieces, tiled
@@ -90,7 +90,8 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     if adds_gradient_in_place(b, x, geometry):
         b.is_for_tangents = True
         return b.arrange(gather(b, x, hidden(geometry), ()), axes, selection.shape)
-    if not geometry.moving:
+    # vmap makes a gather of a traced window in any case.
+    if not (geometry.moving or stores_index(b, geometry.address(()))):
         b.fences_cotangent |= pads_in_branch(b, x, geometry)
         return b.arrange(read_view(b, x, geometry), axes, selection.shape)
     if cut := pieces(b, x, selection) or window_parts(b, x, selection):
