@@ -59,6 +59,7 @@ class Setting(NamedTuple):
     # x is computed in a pass that the write could share, in no loop. Nothing else has used it.
     is_x_pending: bool = False
     is_x_costly: bool = False  # to compute, unless it is only sliced; `work.py` says what is
+    x_gathers: int = 0  # that a gather from x would take in, up to 2
     is_value_costly: bool = False
     # Under vmap a loop's steps would jump through the batch, and forward mode gains nothing by it.
     # In shard_map a write can change the type of x, which a loop's carry cannot. Transposed with no

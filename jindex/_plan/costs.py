@@ -5,6 +5,7 @@ backends get `PLAIN`: slices, gathers and scatters, and a select for short steps
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -284,6 +285,11 @@ class Costs:
         is_large = _is_static(size) and is_at_least(summed, self.transposed_size)
         return is_short and is_large and bool(summed >= visits * size)
 
+    def fuses(self, shapes: Sequence[Shape], axis: int) -> bool:
+        """Whether XLA fuses the concatenation of such parts, and does not store each first."""
+        long_rows = sum(shape[-1] >= self.short_run for shape in shapes)
+        return len(shapes) <= self.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
+
     def unflattens(self, runs: tuple[Run, ...]) -> bool:
         """A grid that transposes its axis is no quicker than a gather, and is not vectorised."""
         steps = [abs(step) for step in runs[0].steps]
@@ -352,9 +358,14 @@ class Costs:
             elements >= self.words_size and elements >= self.words_sparsity * trues
         )
 
-    def regathers(self, source: Dim, gathered: Dim) -> bool:
-        return _is_static(source) and is_at_least(
-            gathered, max(self.regathered * source, self.regathered_size)
+    def regathers(self, source: Dim, gathered: Dim, run: Dim, setting: Setting) -> bool:
+        """Several gathers are a stencil's sweep. The next one reads it as often, in other calls."""
+        is_slow = setting.x_gathers and not is_at_least(run, self.indexed_run)
+        is_swept = setting.x_gathers > 1
+        if not (_is_static(source) and (setting.is_x_costly or is_slow or is_swept)):
+            return False
+        return is_at_least(
+            gathered, max(self.regathered / (1 + is_swept) * source, self.regathered_size)
         )
 
     def stores_index(self, points: Dim, run: Dim) -> bool:

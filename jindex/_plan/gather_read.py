@@ -37,8 +37,8 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         b.is_for_tangents |= b.requires_grad
         geometry = (listed or geometry) if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
-    size, gathered = math.prod(x.shape), math.prod(geometry.address(points).shape)
-    if b.setting.is_x_costly and b.costs.regathers(size, gathered):
+    address = geometry.address(points)
+    if b.costs.regathers(math.prod(x.shape), math.prod(address.shape), address.run, b.setting):
         x = b.emit(ops.Materialise, x, fence=b.costs.fence)
     if sums_widely:
         return _gather_for_wide_sums(b, x, geometry, points)

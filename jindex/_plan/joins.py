@@ -60,13 +60,8 @@ def _is_fused(costs: Costs, layout: Layout) -> bool:
     if not isinstance(layout, Cut):
         return True
     axis, parts, shapes = layout
-    is_fused = _fuses(costs, shapes, axis) or _stacks(costs, shapes, axis)
+    is_fused = costs.fuses(shapes, axis) or _stacks(costs, shapes, axis)
     return is_fused and all(_is_fused(costs, part) for part in parts)
-
-
-def _fuses(costs: Costs, shapes: Sequence[Shape], axis: int) -> bool:
-    long_rows = sum(shape[-1] >= costs.short_run for shape in shapes)
-    return len(shapes) <= costs.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
 
 
 def _stacks(costs: Costs, shapes: Sequence[Shape], axis: int) -> bool:
@@ -115,7 +110,7 @@ def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
 
 def _concatenated(b: Builder, parts: list[Wire], axis: int) -> Wire:
     shapes, setting = [part.shape for part in parts], b.setting
-    if not _fuses(b.costs, shapes, axis):
+    if not b.costs.fuses(shapes, axis):
         if _stacks(b.costs, shapes, axis):
             return _stacked(b, parts, axis)
         # Short parts are branches, which would keep costly work before or after from vectorising.

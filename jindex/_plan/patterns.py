@@ -86,8 +86,10 @@ def pieces(b: Builder, x: Wire, selection: Selection) -> Parts | None:
     last = lists[-1]
     if b.requires_grad:  # the transpose adds the parts up in the type of x
         gains = not x.is_narrow and (last.run == 1 or not selection.unique)
+    elif last.run == 1:
+        gains = costs.fuses([run.shape for run in last.runs], 0)
     else:
-        gains = costs.is_dense(costs.pieced_run if len(last.runs) == 2 else 1, last.run, 1)
+        gains = len(last.runs) == 2 and costs.is_dense(costs.pieced_run, last.run, 1)
     if not (gains and is_at_least(selection.shape[last.axis], costs.pieced_row)):
         return None
     return _cut(selection, *lists)
