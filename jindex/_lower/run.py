@@ -23,7 +23,7 @@ from jindex._lower.updates import combine
 from jindex._lower.walks import walk
 from jindex._lower.windows import add_to_window, overwrite_window, put_window, take_window
 from jindex._normalise.expressions import Affine
-from jindex._parse.entries import Operand
+from jindex._parse.entries import Operand, operand_name
 from jindex._plan import ops
 from jindex._plan.plan import Plan
 
@@ -45,7 +45,7 @@ class Context(Positions):
 
 
 def run(plan: Plan, context: Context, x: Any, value: Any) -> Any:
-    operands = {f"i{slot}": operand for slot, operand in enumerate(context.operands)}
+    operands = {operand_name(slot): operand for slot, operand in enumerate(context.operands)}
     return run_ops(plan.ops, context, {"x": x, "value": value} | operands)[plan.result]
 
 

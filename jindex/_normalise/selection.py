@@ -90,6 +90,10 @@ class Selection:
 
         return replace(plain, in_range=needed(plain.in_range), in_length=needed(plain.in_length))
 
+    def moves_once(self, axis: int) -> bool:
+        """Whether this result axis moves along one axis of x, and no other."""
+        return sum(axis in coordinate.axes for coordinate in self.coordinates) == 1
+
     def is_inside(self, position: Affine, length: Length) -> bool:
         """Whether `0 <= position < length` holds for every element, provably."""
         low, high = position.bounds(self.shape)

@@ -97,7 +97,11 @@ class Operand(NamedTuple):
     runs: tuple[Run, ...] = ()  # that spell its values, if they are constant and that regular
 
     def __str__(self) -> str:
-        return f"i{self.slot}"
+        return operand_name(self.slot)
+
+
+def operand_name(slot: int) -> str:
+    return f"i{slot}"
 
 
 class Checked(NamedTuple):

@@ -36,6 +36,7 @@ def setting_of(
     stacked, lanes = unwrapped(x)
     indices = [unwrapped(operand) for operand in operands]
     is_index_mapped = any(index_lanes for _, index_lanes in indices)
+    arrays = [index for index, _ in indices if index.shape]
     count = math.prod(stacked.shape[: len(lanes)])
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
     running = transforms()
@@ -62,8 +63,7 @@ def setting_of(
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and is_used(index) for index in operands),
-        is_index_computed=not is_write
-        and any(index.shape and computes(fused_steps(index)) for index, _ in indices),
+        is_index_computed=not is_write and any(map(computes, map(fused_steps, arrays))),
         index_lanes=max(map(_lanes, operands)) if is_index_mapped else 1,
     )
 
@@ -133,10 +133,7 @@ def _history(x: Any) -> History:
     if eqn and eqn.primitive.name in ("broadcast_in_dim", "tile"):
         return History.FILLED
     if eqn:
-        # A read with a gradient rule of its own is a call.
-        steps = getattr(eqn.params.get("call_jaxpr"), "eqns", [eqn])
-        is_gathered = any(step.primitive.name == "gather" for step in steps)
-        return History.GATHERED if is_gathered else History.COMPUTED
+        return History.GATHERED if is_gather(eqn) else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
     return History.UNTOUCHED if _is_argument(x) and not _uses(x) else History.USED
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from jindex._normalise.expressions import Affine, Indices, Lookup, along, of
+from jindex._normalise.expressions import Indices, Lookup, along, of
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Dim, Run, Shape
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import is_at_least
 from jindex._plan.geometry import survey
+from jindex._plan.tiles import folded
 from jindex._plan.view_read import Parts
 
 
@@ -21,25 +22,6 @@ class _Listed(NamedTuple):
     axis: int
     runs: tuple[Run, ...]
     run: Dim  # the elements of x at each of its positions that lie side by side
-
-
-class _Blocks(NamedTuple):
-    """Axis `source` of x holds `number` blocks of `width`, `pitch` apart, up from `first`."""
-
-    source: int
-    first: Affine
-    number: int
-    pitch: int
-    width: int
-    block: Affine  # that an element is in
-    within: Affine  # and its position there
-
-    def split(self, selection: Selection, rows: int, row: int, column: int) -> Selection:
-        """From x with that axis as so many rows, where the first block is at `row` and `column`."""
-        shape, coordinates = list(selection.source_shape), list(selection.coordinates)
-        shape[self.source : self.source + 1] = rows, self.pitch
-        coordinates[self.source : self.source + 1] = self.block + row, self.within + column
-        return replace(selection, source_shape=tuple(shape), coordinates=tuple(coordinates))
 
 
 def grids_read(b: Builder, selection: Selection) -> Selection | None:
@@ -74,7 +56,7 @@ def grids_written(
 def _as_view(selection: Selection, grids: list[_Listed]) -> Selection | None:
     for listed in sorted(grids, key=lambda listed: -listed.axis):
         selection = _with_run(selection, listed, listed.runs[0])
-    view = _folded(selection)
+    view = folded(selection)
     return view if grids and not survey(view).moving else None
 
 
@@ -100,56 +82,14 @@ def _cut(selection: Selection, first: _Listed, *rest: _Listed) -> Parts:
     return Parts(first.axis, [_cut(part, *rest) if rest else part.simplified() for part in parts])
 
 
-def tiled(b: Builder, x: Wire, selection: Selection) -> tuple[Wire, Selection]:
-    """Split each axis of x that holds blocks which do not overlap, so that it can be sliced."""
-    while blocks := next(_blocks(selection), None):
-        source, first, count, pitch, width, *_ = blocks
-        before, after = x.shape[:source], x.shape[source + 1 :]
-        starts = (*[Affine()] * len(before), first, *[Affine()] * len(after))
-        x = b.slice(x, starts, (*before, (count - 1) * pitch + width, *after))
-        selection = blocks.split(selection, count, 0, 0)
-        x = b.reshape(b.pad(x, (*before, count * pitch, *after)), selection.source_shape)
-    return x, selection
-
-
-def _folded(selection: Selection) -> Selection:
-    """The same by a reshape alone, where the blocks lie in rows that divide their axis."""
-    for blocks in _blocks(selection):
-        length = selection.source_shape[blocks.source]
-        row, column = divmod(blocks.first.constant, blocks.pitch)
-        divides = isinstance(length, int) and length % blocks.pitch == 0
-        if divides and not blocks.first.terms and column + blocks.width <= blocks.pitch:
-            return _folded(blocks.split(selection, length // blocks.pitch, row, column))
-    return selection
-
-
-def _blocks(selection: Selection) -> Iterator[_Blocks]:
-    for source, coordinate in enumerate(selection.coordinates):
-        steps, start = coordinate.strides, coordinate.without_strides
-        if len(steps) < 2 or start.axes or selection.conditions:
-            continue
-        outer = max(steps, key=lambda axis: abs(steps[axis]))
-        step, count = steps[outer], selection.shape[outer]
-        inner = coordinate - start - along(outer) * step
-        low, high = inner.bounds(selection.shape)
-        if high - low < abs(step) and _is_alone(selection, outer):
-            block = along(outer) if step > 0 else of(count - 1) - along(outer)
-            first, width = start + int(low) + min(step, 0) * (count - 1), int(high - low) + 1
-            yield _Blocks(source, first, count, abs(step), width, block, inner - int(low))
-
-
 def _listed(selection: Selection) -> Iterator[_Listed]:
     for source, coordinate in enumerate(() if selection.conditions else selection.coordinates):
         match coordinate.atom, tuple(coordinate.axes):
             case Lookup(Indices(operand), at), (axis,) if operand.runs:
                 is_whole = along(axis) in at and selection.shape[axis] == math.prod(operand.shape)
-                if is_whole and _is_alone(selection, axis):
+                if is_whole and selection.moves_once(axis):
                     run = math.prod(selection.source_shape[source + 1 :])
                     yield _Listed(source, axis, operand.runs, run)
-
-
-def _is_alone(selection: Selection, axis: int) -> bool:
-    return sum(axis in coordinate.axes for coordinate in selection.coordinates) == 1
 
 
 def _with_run(selection: Selection, listed: _Listed, run: Run) -> Selection:

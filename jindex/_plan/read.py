@@ -15,8 +15,9 @@ from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.gather_read import gather, read_points, stores_index
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import adds_gradient_in_place, hidden
-from jindex._plan.patterns import grids_read, pieces, tiled
+from jindex._plan.patterns import grids_read, pieces
 from jindex._plan.spread import spread
+from jindex._plan.tiles import tiled
 from jindex._plan.view_read import Parts, pads_in_branch, read_view, window_parts
 
 

@@ -39,7 +39,7 @@ def spread(
         if len(coordinate.axes) != 1:
             continue
         (axis,) = coordinate.axes
-        if sum(axis in other.axes for other in selection.coordinates) > 1:
+        if not selection.moves_once(axis):
             continue
         length, atom = selection.source_shape[source], coordinate.atom
         if isinstance(atom, Lookup) and isinstance(atom.table, Trues):
