@@ -11,7 +11,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import accesses, assembly, features, loops, programs, selections, whole
+from benchmarks import accesses, assembly, features, lookups, loops, programs, selections, whole
 from benchmarks.timing import seconds
 
 # glibc otherwise returns large blocks to the kernel, and page faults swamp the differences.
@@ -33,6 +33,7 @@ def groups(all_programs):
         "parity": selections.parities(),
         "features": features.features(),
         "assembly": assembly.assemblies(),
+        "lookups": lookups.lookups(),
         "loops": loops.loops(),
         "check": loops.checks(),
         "programs": whole.running(all_programs),

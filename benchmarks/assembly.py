@@ -10,7 +10,7 @@ from numpy import s_
 from benchmarks.accesses import BF16
 from benchmarks.programs import normal
 from benchmarks.rivals import both
-from benchmarks.timing import jitted_race
+from benchmarks.timing import jitted_race, trained_race
 
 
 def filled(shape, indices):
@@ -68,11 +68,4 @@ def assemblies():
         ("14 rows, each from the two before", chebyshev, normal(30_000)),
     ):
         yield name, functools.partial(jitted_race, both(function), part)
-        yield f"value and grad of {name}", functools.partial(_trained, function, part)
-
-
-def _trained(function, part):
-    def loss(ix, part):
-        return jnp.mean(function(ix, part).astype(float) ** 2)
-
-    return jitted_race({k: jax.value_and_grad(f) for k, f in both(loss).items()}, part)
+        yield f"value and grad of {name}", functools.partial(trained_race, both(function), part)

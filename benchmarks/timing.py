@@ -46,6 +46,15 @@ def jitted_race(functions, *arguments, donate=False, **others):
     return race
 
 
+def trained_race(functions, *arguments):
+    """A race for the mean square of each function, and its gradient in argument 0."""
+
+    def trained(function):
+        return jax.value_and_grad(lambda *a: jnp.mean(function(*a).astype(float) ** 2))
+
+    return jitted_race({name: trained(f) for name, f in functions.items()}, *arguments)
+
+
 def _on(function, arguments):
     return lambda: function(*arguments)
 
