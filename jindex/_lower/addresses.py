@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from jindex._lower.fences import barrier
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._normalise.expressions import Affine, Axis
 from jindex._parse.entries import Shape
+from jindex._plan.costs import Fence
 from jindex._plan.ops import Address
 
 
@@ -47,8 +49,11 @@ class Indexer:
             self.data_shape = (*self._points_shape, *address.sizes)
             self.window_dimensions, self.collapsed = tuple(range(1, len(self.data_shape))), ()
 
-    def indices(self, where: Any = None) -> Any:
-        """Where `where` does not hold, the index is negative, and stays so if a row is added."""
+    def indices(self, where: Any = None, fence: Fence = None) -> Any:
+        """Where `where` does not hold, the index is negative, and stays so if a row is added.
+
+        A fence has it stored before its axes are merged, so that no position takes a division.
+        """
         shape = self._points_shape
         if where is None and self._on_host is not None:
             return self._on_host.reshape(*shape, -1)
@@ -56,7 +61,7 @@ class Indexer:
         if where is not None:
             skipped = lax.full_like(first, np.iinfo(first.dtype).min)
             first = lax.select(spread_to(where, first.shape), first, skipped)
-        columns = [lax.reshape(column, (*shape, 1)) for column in (first, *rest)]
+        columns = [lax.reshape(barrier(fence, column), (*shape, 1)) for column in (first, *rest)]
         return lax.concatenate(columns, len(shape))
 
     def gather_numbers(self) -> lax.GatherDimensionNumbers:

@@ -47,7 +47,7 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
         return taken_in_blocks(lambda x, some: at_once(some, x), x, indices, op.block, op.dtype)
 
     route = by_blocks if op.block else at_once
-    indices = fences.barrier(positions.costs.fence if op.stores_index else None, indexer.indices())
+    indices = indexer.indices(fence=positions.costs.fence if op.stores_index else None)
     return lax.reshape(route(indices, x), op.shape)
 
 
