@@ -17,7 +17,7 @@ from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import in_blocks, in_steps, taken_in_blocks
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._plan.costs import Fence
-from jindex._plan.ops import Gather, Rows, Scatter
+from jindex._plan.ops import Gather, Indexed, Rows, Scatter
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "set": lax.scatter,
@@ -47,7 +47,7 @@ def gather(op: Gather, positions: Positions, x: Any) -> jax.Array:
         return taken_in_blocks(lambda x, some: at_once(some, x), x, indices, op.block, op.dtype)
 
     route = by_blocks if op.block else at_once
-    indices = indexer.indices(fence=positions.costs.fence if op.stores_index else None)
+    indices = indexer.indices(fence=_fence(op, positions))
     return lax.reshape(route(indices, x), op.shape)
 
 
@@ -66,6 +66,10 @@ def scatter(op: Scatter, positions: Positions, x: Any, value: Any) -> jax.Array:
     if op.fence:
         return fences.overwrite(op.fence, write, add, x, indices, value)
     return _masked_overwrite(write, add, x, indices, value)
+
+
+def _fence(op: Indexed, positions: Positions) -> Fence:
+    return positions.costs.fence if op.stores_index else None
 
 
 def _at_once(
@@ -131,9 +135,10 @@ def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:
         return indexer.indices(is_last if where is None else lax.bitwise_and(is_last, where))
 
     if op.last is None:
-        return indexer.indices(where)
+        return indexer.indices(where, _fence(op, positions))
     if op.in_order:  # the program may yet be lowered for another platform than it was planned for
-        return lax.platform_dependent(cpu=lambda: indexer.indices(where), default=settled)
+        unsettled = functools.partial(indexer.indices, where, _fence(op, positions))
+        return lax.platform_dependent(cpu=unsettled, default=settled)
     return settled()
 
 

@@ -38,6 +38,13 @@ def points_in(b: Builder, address: Address) -> Dim:
     return b.setting.index_lanes * math.prod(address.points_shape)
 
 
+def divides_index(b: Builder, address: Address) -> bool:
+    """Whether XLA would take a division for each position, to make one list of several axes."""
+    is_one_number = address.listed and address.windows.count(None) == 1
+    is_worth_a_pass = b.costs.stores_index(points_in(b, address), math.prod(address.sizes))
+    return is_one_number and len(address.points) > 1 and is_worth_a_pass
+
+
 def listed(b: Builder, address: Address) -> Address:
     is_large = is_at_least(math.prod(address.shape), b.costs.listed_size)
     return replace(

@@ -85,6 +85,7 @@ def gather(
     at, block, is_stored = address, 0, stores_index(b, address)
     if b.requires_grad:
         x, at = _for_transpose(b, x, address)
+        is_stored |= flat.divides_index(b, at)
     elif is_stored or b.setting.is_index_used:
         # XLA stores an index of several numbers if two gathers share it, but recomputes one number.
         shape, at, _ = flat.merged(b, x, address)

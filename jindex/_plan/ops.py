@@ -151,11 +151,11 @@ class Indexed(Op):
     # The index has an entry for each row, so a loop's gradient makes it again, and stores none.
     recomputes: bool = False
     block: int = 0  # if x is wider than the data, convert so many points at a time
+    stores_index: bool = False  # in a pass of its own, which is vectorised
 
 
 class Gather(Indexed):
     dtype: DType = None  # that blocks are converted to
-    stores_index: bool = False
 
 
 class Select(Op):

@@ -136,6 +136,7 @@ class _Writer:
             in_order=in_order,
             masks=masks,
             block=block,
+            stores_index=not rows and flat.divides_index(b, address),
             recomputes=b.requires_grad and (b.is_for_tangents or has_rows_as_points) and not rows,
         )
         return b.restored(written, x.shape)
