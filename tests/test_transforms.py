@@ -46,6 +46,9 @@ FEATURES = {
     "chain": lambda x, i, index, mask: jx.at(x)[:, index][:, 1:, ::2].add(1, mode="clip"),
     "mean": lambda x, i, index, mask: jx.at(x)[:, mask].mean(),
     "sliding": lambda x, i, index, mask: jx.sliding_window_view(x, 3, axis=1, step=2),
+    "repeat": lambda x, i, index, mask: jx.at(x)[:, jnp.arange(12) // 2].get(),
+    "edge": lambda x, i, index, mask: jx.at(x)[..., np.minimum(np.arange(40), 6)].get(),
+    "dense sum": lambda x, i, index, mask: jx.at(x)[..., np.arange(200) ** 2 % 7].add(1),
     "tensor": through_tensor,
 }
 LINEAR = (
@@ -59,6 +62,8 @@ LINEAR = (
     "mask rows",
     "window",
     "sliding",
+    "repeat",
+    "edge",
 )
 
 
