@@ -78,7 +78,9 @@ STRATEGIES = {
     ),
     "hidden": replace(CPU, hidden_size=0, constant_pass=NEVER, short_run=0, handover=NEVER),
     "transposed": replace(LOOPING, transposed_size=0, transposed_rows=1, transposed_visits=0),
-    "patterned": replace(CPU, pieced_row=0, pieced_run=ALWAYS, grid_axes=ALWAYS, short_run=0),
+    "patterned": replace(
+        CPU, pieced_row=0, pieced_run=ALWAYS, grid_axes=ALWAYS, grid_pass=ALWAYS, short_run=0
+    ),
     "threaded": replace(_SPARSE, short_run=0, threaded_size=0),
     "looped": replace(
         _MERGED, looped_size=0, looped_grid=0, looped_step=0, converted_block=0, compact_run=3

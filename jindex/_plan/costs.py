@@ -171,6 +171,7 @@ class Costs:
     # --- Constant indices with a structure, which slices serve in a vectorised loop
 
     grid_axes: float = NEVER  # the most that a flattened grid is split into
+    grid_pass: float = 4  # bound
     # A roll or a padding is a concatenation, which is a branch for each part. LLVM takes those out
     # of a long row of single elements. It takes one branch out of a row of short runs too.
     pieced_row: float = ALWAYS

@@ -26,7 +26,7 @@ class _Listed(NamedTuple):
 
 def grids_read(b: Builder, selection: Selection) -> Selection | None:
     """The read with an axis for each of a flattened grid's, if it is quicker as such a view."""
-    grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
+    grids = _grids(b, selection)
     # Where a gather moves whole runs, only a repeat gains. Any other grid is read in a loop that
     # finds its positions by division.
     gains = not selection.unique or any(
@@ -39,9 +39,10 @@ def grids_written(
     b: Builder, selection: Selection, value: Wire | None
 ) -> tuple[Selection, Wire | None]:
     """The same for a write, with its value's axes split alike."""
-    grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
-    are_short = any(listed.run == 1 for listed in grids)
-    view = _as_view(selection, grids) if selection.unique and are_short else None
+    grids = _grids(b, selection)
+    # A nest of loops serves a few columns as well.
+    gains = any(n.run == 1 and selection.shape[n.axis] >= b.costs.short_run for n in grids)
+    view = _as_view(selection, grids) if selection.unique and gains else None
     if view is None or value is None:
         return view or selection, value
     split: dict[int | None, Shape] = {listed.axis: listed.runs[0].shape for listed in grids}
@@ -51,6 +52,13 @@ def grids_written(
         for part in split.get(axis, (length,))
     ]
     return view, b.aligned(b.reshape(value, tuple(shape)), len(view.shape))
+
+
+def _grids(b: Builder, selection: Selection) -> list[_Listed]:
+    """None where they are sparse, since the view's gradient and its fences pass over all of x."""
+    grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
+    lengths = [(selection.source_shape[n.source], selection.shape[n.axis]) for n in grids]
+    return grids if all(b.costs.is_dense(b.costs.grid_pass, *pair) for pair in lengths) else []
 
 
 def _as_view(selection: Selection, grids: list[_Listed]) -> Selection | None:
@@ -66,12 +74,13 @@ def pieces(b: Builder, x: Wire, selection: Selection) -> Parts | None:
     if not lists or survey(selection).moving != {listed.axis for listed in lists}:
         return None
     last = lists[-1]
+    is_short = costs.is_dense(costs.pieced_run, last.run, 1)
     if b.requires_grad:  # the transpose adds the parts up in the type of x
-        gains = not x.is_narrow and (last.run == 1 or not selection.unique)
+        gains = not x.is_narrow and (last.run == 1 or (is_short and not selection.unique))
     elif last.run == 1:
         gains = costs.fuses([run.shape for run in last.runs], 0)
     else:
-        gains = len(last.runs) == 2 and costs.is_dense(costs.pieced_run, last.run, 1)
+        gains = is_short and len(last.runs) == 2
     if not (gains and is_at_least(selection.shape[last.axis], costs.pieced_row)):
         return None
     return _cut(selection, *lists)

@@ -18,7 +18,7 @@ from jindex._plan.in_place import adds_gradient_in_place, hidden
 from jindex._plan.patterns import grids_read, pieces
 from jindex._plan.spread import spread
 from jindex._plan.tiles import tiled
-from jindex._plan.view_read import Parts, pads_in_branch, read_view, window_parts
+from jindex._plan.view_read import Parts, pads_in_branch, read_view, repeated, window_parts
 
 
 def read(b: Builder, x: Wire, selection: Selection, fill: Wire | None, fills: bool) -> Wire:
@@ -94,7 +94,7 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
     # vmap makes a gather of a traced window in any case.
     if not (geometry.moving or stores_index(b, geometry.address(()))):
         b.fences_cotangent |= pads_in_branch(b, x, geometry)
-        return b.arrange(read_view(b, x, geometry), axes, selection.shape)
+        return repeated(b, read_view(b, x, geometry), geometry)
     if cut := pieces(b, x, selection) or window_parts(b, x, selection):
         b.is_for_tangents |= b.requires_grad
         # Or the cotangent would be computed inside each part's padding, which is not vectorised.

@@ -27,6 +27,21 @@ def read_view(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     return b.flip(window_of(b, x, geometry), geometry.backwards)
 
 
+def repeated(b: Builder, window: Wire, geometry: Geometry) -> Wire:
+    """The window in the result's shape. Under a gradient a short repeat is a concatenation, which
+    transposes to a few additions, where a broadcast would give a slow reduction."""
+    shape, bound = geometry.selection.shape, b.costs.stacked_window
+    is_summed = b.requires_grad and not window.is_narrow
+    short = [
+        axis for axis in geometry.points if is_summed and b.costs.is_dense(bound, shape[axis], 1)
+    ]
+    once = tuple(1 if axis in short else length for axis, length in enumerate(shape))
+    window = b.arrange(window, tuple(range(len(shape))), once)
+    for axis in reversed(short):
+        b.is_for_tangents, window = True, b.concatenate([window] * shape[axis], axis)
+    return window
+
+
 def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
