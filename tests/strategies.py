@@ -77,7 +77,7 @@ STRATEGIES = {
         arranged_gradient_size=0,
     ),
     "hidden": replace(CPU, hidden_size=0, constant_pass=NEVER, short_run=0, handover=NEVER),
-    "transposed": replace(LOOPING, transposed_size=0, transposed_rows=1, transposed_visits=0),
+    "transposed": replace(LOOPING, transposed_size=0, transposed_rows=1),
     "patterned": replace(
         CPU, pieced_row=0, pieced_run=ALWAYS, grid_axes=ALWAYS, grid_pass=ALWAYS, short_run=0
     ),

@@ -133,7 +133,7 @@ class Costs:
     whole_rows: float = 16
     joined_rows: int = 1  # it takes short rows together, up to this many elements
     shortest_row: float = 8  # down shorter ones, a scatter skips nothing
-    longest_row: float = 1 << 15  # against a scatter of long runs, it gains only inside the cache
+    longest_row: float = 1 << 15  # against a quick scatter, it gains only inside the cache
     # A loop over blocks of points converts each as it goes, and needs no wide copy of all. The
     # elements in a block, which stays in the first cache:
     converted_block: float = ALWAYS
@@ -143,8 +143,6 @@ class Costs:
 
     transposed_size: float = ALWAYS  # the fewest elements that are summed
     transposed_rows: float = 8  # a shorter point is not a vector
-    # A loop over rows needs no memory, and is as quick unless each element is met this often.
-    transposed_visits: float = 2
 
     # --- Reads
 
@@ -282,9 +280,10 @@ class Costs:
         is_short = is_at_least(rows, self.transposed_rows) and not is_at_least(
             run, self.indexed_run
         )
-        visits = self.transposed_visits if may_loop else 1
-        is_large = _is_static(size) and is_at_least(summed, self.transposed_size)
-        return is_short and is_large and bool(summed >= visits * size)
+        if not (is_short and _is_static(size) and is_at_least(summed, self.transposed_size)):
+            return False
+        # A loop over rows needs no memory, so it keeps the sums that are just as large as x.
+        return bool(summed > size if may_loop else summed >= size)
 
     def fuses(self, shapes: Sequence[Shape], axis: int) -> bool:
         """Whether XLA fuses the concatenation of such parts, and does not store each first."""
@@ -339,7 +338,9 @@ class Costs:
         most = max(1, min(self.joined_rows // row, rows // 2))
         joined = next(n for n in range(most, 0, -1) if rows % n == 0)
         pays = self.loops_over(rows // joined, rows * points * run, joined * row * itemsize)
-        fits = run <= self.short_run or max(length, points) * run <= self.longest_row
+        is_aliased = self._is_aliased(rows, row * itemsize, self.aliased_pitch_bytes)
+        is_scattered_slowly = run <= self.short_run and (is_aliased or itemsize < 4)
+        fits = is_scattered_slowly or max(length, points) * run <= self.longest_row
         return joined if pays and fits else 0
 
     def threads_scatter(self, run: Dim, elements: Dim) -> bool:

@@ -33,7 +33,7 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     if sums_widely and table and inverse.pays_for_wide_read(b, table):
         return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
     listed = flat.with_listed_rows(b, geometry) if b.requires_grad else None
-    if listed or _is_aliased(b, x, geometry):
+    if listed or _is_aliased(b, x, geometry) or _meets_row_loop(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
         geometry = (listed or geometry) if b.requires_grad else geometry.with_rows_as_points()
     points = tuple(sorted(geometry.moving))
@@ -53,6 +53,12 @@ def _is_aliased(b: Builder, x: Wire, geometry: Geometry) -> bool:
         return False
     count, pitch = geometry.size_of(tuple(rows.values())), flat.pitch_of(x, max(rows))
     return b.costs.gathers_by_row(count, pitch, geometry.address().run, geometry.selection.size)
+
+
+def _meets_row_loop(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    """Whether the gradient goes row by row, and would have to transpose values that did not."""
+    is_for_values = b.setting.is_linearised and not (b.requires_grad or b.setting.is_index_computed)
+    return is_for_values and bool(by_row.row_loop(b, x, geometry, sums_widely=False))
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

@@ -70,8 +70,6 @@ def _stacks(costs: Costs, shapes: Sequence[Shape], axis: int) -> bool:
 
 
 def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
-    # Only x and the call's own value could switch plans, so this one must suit a gradient too.
-    b.requires_grad = True
     values = [*map(_wire, join.values), value]
     padded = padded_shape(x.shape, join.patches[0].geometry)
 

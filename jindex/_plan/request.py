@@ -66,7 +66,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         costs = costs.for_set(request.setting.lanes * selection.size)
     if op == "apply":
         costs = costs.for_apply()
-    b = Builder(costs, has_tangent, request.setting)
+    # Only x and the call's own value could switch plans, so a join must suit a gradient too.
+    b = Builder(costs, has_tangent or request.join is not None, request.setting)
     if requirements:
         _emit_check(b, requirements, request.checked)
 
