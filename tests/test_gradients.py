@@ -17,6 +17,7 @@ from tests.support import (
     op_names,
     primitives,
     randomised,
+    run,
     select,
     split,
 )
@@ -92,6 +93,20 @@ def compare_random(rng, op, moves_x=True):
         chain, ids = random_chain(rng, shape, mode, True, rng.pick(1, 1, 1, 2))
     with jax.enable_x64(True):
         compare(rng, op, mode, chain, ids, shape, moves_x)
+
+
+@randomised
+def test_sums_that_are_larger_than_x(rng):
+    shape, mode, ids = [rng.int(2, 3) for _ in range(rng.int(2, 4))], rng.pick(*MODES), None
+    while ids is None or ids.size <= np.prod(shape):
+        chain, ids = random_chain(rng, shape, mode, True)
+    op, x = rng.pick("add", "subtract"), rng.array(shape, np.float32)
+    value = rng.array(rng.value_shape(ids.shape), x.dtype)
+    with forced(STRATEGIES["transposed"]):
+        summed = run("jit", lambda c, x: getattr(select(x, c), op)(value, mode=mode), chain, x)
+        assert_same(summed, oracle.update(x, ids, op, value))
+        with jax.enable_x64(True):
+            compare(rng, rng.pick("get", op), mode, chain, ids, shape)
 
 
 @randomised

@@ -187,7 +187,7 @@ class Costs:
     # scatter into the gradient so far. It may be as large as the index that it saves, and one more.
     merged_gradient: float = 3
     # Overlapping windows up to this long are a few shifted slices. Their gradient is then one
-    # pass, where a scatter pays for each window.
+    # pass, where a scatter pays for each window. A repeat this long is as many copies.
     stacked_window: float = NEVER
     # In half precision it is summed in a float32 copy of x, unless the read takes at most this part
     # of x. Then it is summed apart, and scattered.
@@ -277,10 +277,9 @@ class Costs:
 
     def transposes(self, size: Dim, summed: Dim, rows: Dim, run: Dim, may_loop: bool) -> bool:
         """Whether a sum into runs that lie in so many rows is worth transposing x for."""
-        is_short = is_at_least(rows, self.transposed_rows) and not is_at_least(
-            run, self.indexed_run
-        )
-        if not (is_short and _is_static(size) and is_at_least(summed, self.transposed_size)):
+        is_large = is_at_least(summed, self.transposed_size) and _is_static(size)
+        is_short = not is_at_least(run, self.indexed_run)
+        if not (is_large and is_short and is_at_least(rows, self.transposed_rows)):
             return False
         # A loop over rows needs no memory, so it keeps the sums that are just as large as x.
         return bool(summed > size if may_loop else summed >= size)
@@ -361,14 +360,12 @@ class Costs:
         )
 
     def regathers(self, source: Dim, gathered: Dim, run: Dim, setting: Setting) -> bool:
-        """Several gathers are a stencil's sweep. The next one reads it as often, in other calls."""
-        is_slow = setting.x_gathers and not is_at_least(run, self.indexed_run)
-        is_swept = setting.x_gathers > 1
-        if not (_is_static(source) and (setting.is_x_costly or is_slow or is_swept)):
+        if not (_is_static(source) and is_at_least(gathered, self.regathered_size)):
             return False
-        return is_at_least(
-            gathered, max(self.regathered / (1 + is_swept) * source, self.regathered_size)
-        )
+        if setting.x_gathers > 1:  # a sweep of a stencil, which the next reads in two calls or more
+            return bool(2 * gathered >= self.regathered * source)
+        is_slow = setting.x_gathers > 0 and not is_at_least(run, self.indexed_run)
+        return (setting.is_x_costly or is_slow) and bool(gathered >= self.regathered * source)
 
     def stores_index(self, points: Dim, run: Dim) -> bool:
         return is_at_least(points, self.stored_points) and self.is_dense(self.stored_run, run, 1)

@@ -6,10 +6,9 @@ from dataclasses import replace
 from jindex._normalise.expressions import Affine
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
-from jindex._plan import by_row, flat, inverse, ops
+from jindex._plan import by_row, flat, inverse, ops, points_first
 from jindex._plan.builder import Builder, Wire, accumulator
 from jindex._plan.geometry import Geometry, Track, survey
-from jindex._plan.points_first import transposed
 
 
 def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
@@ -19,8 +18,9 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         makes_run = source == len(x.shape) - 1 and b.setting.lanes == 1
         return line.step <= (b.costs.scattered_span if makes_run else 1)
 
-    if b.requires_grad and (moved := transposed(b, x, selection)):
-        b.is_for_tangents, x, selection = True, moved.x, moved.selection
+    if b.requires_grad and (order := points_first.order_for(b, x, selection)):
+        b.is_for_tangents = True
+        x, selection = points_first.transposed(b, x, selection, order)
     geometry = survey(selection, is_worth_its_span)
     table = inverse.inverse_of(b, x, geometry)
     if table and inverse.pays_for_read(b, geometry, table):
@@ -58,7 +58,8 @@ def _is_aliased(b: Builder, x: Wire, geometry: Geometry) -> bool:
 def _meets_row_loop(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether the gradient goes row by row, and would have to transpose values that did not."""
     is_for_values = b.setting.is_linearised and not (b.requires_grad or b.setting.is_index_computed)
-    return is_for_values and bool(by_row.row_loop(b, x, geometry, sums_widely=False))
+    has_loop = is_for_values and bool(by_row.row_loop(b, x, geometry, sums_widely=False))
+    return has_loop and not points_first.order_for(b, x, geometry.selection)
 
 
 def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple[int, ...]) -> Wire:

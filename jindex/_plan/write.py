@@ -5,13 +5,12 @@ from dataclasses import replace
 from jindex._normalise.expressions import Affine, along
 from jindex._normalise.selection import Selection
 from jindex._parse.values import working_dtype
-from jindex._plan import fusion, selects
+from jindex._plan import fusion, points_first, selects
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import in_place
 from jindex._plan.ops import SUMS
 from jindex._plan.patterns import grids_written
-from jindex._plan.points_first import transposed
 from jindex._plan.read import read
 from jindex._plan.runs import lengthened
 from jindex._plan.scatter_write import write_points
@@ -46,9 +45,9 @@ def write(
         is_view = not (is_copy and b.costs.fence == "cond")
     if is_view:
         written = write_view(b, source, geometry, update, value, select)
-    elif update in SUMS and not once and (moved := transposed(b, source, geometry.selection)):
-        summed = write_points(b, moved.x, moved.selection, update, value, once)
-        written = b.transpose(summed, moved.back)
+    elif update in SUMS and not once and (order := points_first.order_for(b, source, selection)):
+        moved = points_first.transposed(b, source, selection, order)
+        written = points_first.restored(b, write_points(b, *moved, update, value, once), order)
     else:
         written = write_points(b, source, geometry.selection, update, value, once)
     is_block = is_view and not (select or geometry.is_strided)
