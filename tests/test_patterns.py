@@ -159,6 +159,16 @@ def test_what_is_not_a_small_exact_constant_is_left_traced(index):
     assert jax.jit(lambda k: constant_of(index(k)) is None)(1)
 
 
+def test_a_large_computed_index_is_embedded_only_as_a_pattern():
+    def read(scale, x):
+        return jx.getitem(x, (jnp.arange(len(x)) * scale + 1) % len(x))
+
+    x = np.arange(50_000)
+    with forced(LOOPING):
+        assert "gather" not in primitives(lambda x: read(1, x), x)
+        assert not jax.make_jaxpr(lambda x: read(7, x))(x).consts
+
+
 def test_lanes_are_not_taken_for_a_constant_index():
     def rows(x):
         return jax.vmap(lambda index: jx.getitem(x, index))(jnp.arange(6).reshape(3, 2))

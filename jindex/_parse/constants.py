@@ -14,7 +14,7 @@ import numpy as np
 from jindex._parse.concrete import is_cheap_to_see
 from jindex._parse.tracers import MOST_EQUATIONS, Origin, Value, origin_of, staged_value, unwrapped
 
-_LARGEST = 1 << 18  # elements; a larger constant would bloat the executable
+_LARGEST = 1 << 18  # elements, so that tracing stays quick
 
 _Rules = dict[str, Callable[..., Any]]
 _COMPARING: _Rules = {

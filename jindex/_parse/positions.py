@@ -14,10 +14,12 @@ from jindex._parse.intervals import proved_range
 from jindex._parse.items import TRACED, canonical_item, map_nested
 from jindex._parse.operands import Operands
 from jindex._parse.options import Options
-from jindex._parse.patterns import as_run
+from jindex._parse.patterns import as_run, runs_in
 from jindex._parse.tracers import counting_axis, unwrapped
 
 _UNSEEN = (*TRACED, list)
+# Elements. A larger index with no structure is left to the program, which it would bloat.
+_LARGEST_EMBEDDED = 1 << 14
 
 
 def parse_int(index: int, axis: int, length: Dim, options: Options, operands: Operands) -> Point:
@@ -95,6 +97,10 @@ def _seen_if_constant(index: Any, length: Dim, options: Options) -> Any:
     constant = constant_of(index) if index.shape and type(length) is int and length else None
     if constant is None or not constant.size:
         return index
+    if constant.size > _LARGEST_EMBEDDED:
+        positions = concrete.settle(constant, length, options)
+        if not (as_run(positions) or runs_in(positions)):
+            return index
     is_refused = options.rule in ("raise", "promise")
     is_outside = concrete.offender(*concrete.extremes(constant), length, options) is not None
     return index if is_refused and is_outside else constant
