@@ -135,7 +135,6 @@ class Geometry:
 
 def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = None) -> Geometry:
     """Find the lines of a selection. `allows(axis of x, track)` can turn one down."""
-    dependencies = [coordinate.axes for coordinate in selection.coordinates]
     conditional = frozenset().union(*(condition.value.axes for condition in selection.conditions))
     tracks = []
     for source, coordinate in enumerate(selection.coordinates):
@@ -146,7 +145,7 @@ def survey(selection: Selection, allows: Callable[[int, Track], bool] | None = N
                 continue
             axis, length = atom.axis, selection.shape[atom.axis]
             start = coordinate - along(axis) * step
-            is_shared = axis in start.axes or sum(axis in axes for axes in dependencies) > 1
+            is_shared = axis in start.axes or not selection.moves_once(axis)
             # A window that pokes out of x is moved or dropped whole, not element by element.
             if is_shared or (axis in conditional and not is_inside):
                 continue

@@ -32,7 +32,7 @@ def grids_read(b: Builder, selection: Selection) -> Selection | None:
     gains = not selection.unique or any(
         listed.run == 1 and b.costs.divides_quickly(listed.runs[0].shape[-1]) for listed in grids
     )
-    return _as_view(selection, grids) if gains else None
+    return _as_view(selection, grids) if grids and gains else None
 
 
 def grids_written(
@@ -55,7 +55,7 @@ def grids_written(
 
 
 def _grids(b: Builder, selection: Selection) -> list[_Listed]:
-    """None where they are sparse, since the view's gradient and its fences pass over all of x."""
+    """Empty if any is sparse, since the view's gradient and its fences pass over all of x."""
     grids = [listed for listed in _listed(selection) if b.costs.unflattens(listed.runs)]
     lengths = [(selection.source_shape[n.source], selection.shape[n.axis]) for n in grids]
     return grids if all(b.costs.is_dense(b.costs.grid_pass, *pair) for pair in lengths) else []
@@ -65,7 +65,7 @@ def _as_view(selection: Selection, grids: list[_Listed]) -> Selection | None:
     for listed in sorted(grids, key=lambda listed: -listed.axis):
         selection = _with_run(selection, listed, listed.runs[0])
     view = folded(selection)
-    return view if grids and not survey(view).moving else None
+    return None if survey(view).moving else view
 
 
 def pieces(b: Builder, x: Wire, selection: Selection) -> Parts | None:

@@ -7,13 +7,12 @@ import pytest
 from numpy import s_
 
 import jindex as jx
-from jindex._plan.costs import CPU
+from tests.costs.inputs import needs_barriers
 from tests.support import assert_same, equations, primitives, temporary_bytes
 
 RNG = np.random.default_rng(0)
 GRID = RNG.integers(0, 9, (30, 40)).astype(np.float32)
 POINTS = RNG.uniform(-30, 30, (2, 20_000)).astype(np.float32)
-needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops them")
 
 
 def shapes(name, function, *arguments):

@@ -8,13 +8,11 @@ from jax import lax
 from numpy import s_
 
 import jindex as jx
-from jindex._plan.costs import CPU
-from tests.costs.inputs import numbered
+from tests.costs.inputs import needs_barriers, numbered
 from tests.support import assert_same, primitives, temporary_bytes
 
 X = numbered((300, 70))
 TALL = numbered((70_000, 6))
-needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
 
 
 def updated(x, index, update, value):
