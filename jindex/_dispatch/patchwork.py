@@ -17,7 +17,7 @@ from jindex._dispatch.program import Program, costs_in
 from jindex._parse.entries import History
 from jindex._parse.operands import Operands
 from jindex._parse.setting import is_stored_since, is_used
-from jindex._parse.tracers import is_constant_fill
+from jindex._parse.tracers import constant_fill
 from jindex._plan.joins import Join, layout_for
 from jindex._plan.patches import Patch, patch_of
 from jindex._plan.request import Request, fitted
@@ -86,7 +86,7 @@ def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
         return None
     is_tiny = setting.lanes * math.prod(request.shape) <= costs.joined_cell
     is_blank = is_tiny or setting.history is History.FILLED
-    fresh = Patchwork(trace, x, is_blank, () if is_constant_fill(x) else None)
+    fresh = Patchwork(trace, x, is_blank, () if constant_fill(x) is not None else None)
     work = _REMEMBERED.get(id(x), fresh)
     if work.trace != trace or len(work.variable or work.patches) >= costs.joined_writes:
         work = fresh

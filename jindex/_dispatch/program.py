@@ -17,7 +17,7 @@ from jindex._lower.run import Context, claims, run, run_ops
 from jindex._parse.entries import Setting
 from jindex._parse.values import as_weak_as
 from jindex._plan.costs import Costs, costs_for
-from jindex._plan.ops import SUMS, Check, Combine, Fold, Op, Walk
+from jindex._plan.ops import SUMS, Check, Combine, Fold, Op, Slice, Walk
 from jindex._plan.plan import Plan
 from jindex._plan.request import READS, REDUCTIONS, VALUE, Request, fitted, make_plan
 
@@ -61,10 +61,15 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
     """
     tasks = tuple(map(_task, requests))
     program, fences = _jitted(tasks), [task.functional.fences_cotangent for task in tasks]
-    if not (requests[0].setting.is_linearised and any(fences)):
+    if not requests[0].setting.is_linearised:
+        return program
+    # Inside the jitted program, the backward pass would show nothing of what comes before it.
+    slices = (op for task in tasks for op in task.functional.ops if isinstance(op, Slice))
+    if any(len(set(op.gradient)) > 1 for op in slices):
+        program = functools.partial(_execute, tasks, None)
+    if not any(fences):
         return program
 
-    # Inside the jitted program, the backward pass would show nothing of what comes before it.
     def marked(*arguments: Any) -> Any:
         results = program(*arguments)
         if len(tasks) == 1:

@@ -17,6 +17,7 @@ from jindex._lower.indexed import gather, scatter
 from jindex._lower.inverse import inverse_gather, inverse_read, inverse_scatter
 from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import take, taken_in_blocks
+from jindex._lower.stepped_slices import with_planned_gradient
 from jindex._lower.steps import also_on_keys, interleave, padded
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._lower.updates import combine
@@ -132,7 +133,8 @@ def _concatenate(op: ops.Concatenate, context: Context, *parts: Any) -> Any:
 def _slice(op: ops.Slice, context: Context, x: Any) -> Any:
     triples = zip(op.starts, op.shape, op.steps, strict=True)
     limits = [start + (length - 1) * step + 1 for start, length, step in triples]
-    return lax.slice(x, op.starts, limits, op.steps if max(op.steps) > 1 else None)
+    sliced = lax.slice(x, op.starts, limits, op.steps if max(op.steps) > 1 else None)
+    return with_planned_gradient(op, context.costs.fence, x, sliced) if op.gradient else sliced
 
 
 @_rule

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +12,41 @@ from jax import lax
 from jindex._lower.fences import apart, barrier
 from jindex._lower.tangents import Linear, recomputed, with_tangent
 from jindex._lower.updates import combine
-from jindex._parse.entries import DType
-from jindex._plan.ops import Interleave
+from jindex._parse.entries import INT32, DType, Shape
+from jindex._plan.costs import Fence
+from jindex._plan.ops import Interleave, Spread
 
 Widths = list[tuple[int, int, int]]
 
 
+class Grid(NamedTuple):
+    """Every step of a window in an array of `shape`."""
+
+    shape: Shape
+    starts: tuple[int, ...]
+    lengths: Shape
+    steps: tuple[int, ...]
+
+
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
+    grid = Grid(op.shape, op.starts, op.lengths, op.steps)
+    is_written = functools.partial(_is_on, grid, op.fence, position_dtype)
+
     def fenced(function: Linear, fences_value: bool) -> Linear:
         if op.fence == "barrier" and not fences_value:
             return lambda window, value: barrier(op.fence, function(window, value))
         return functools.partial(apart, op.fence, function)
 
     def by_repeating(window: Any, value: Any) -> jax.Array:
-        is_written, value = _is_written(op, position_dtype), _repeated(op, value)
         if op.update == "set":
-            return lax.select(is_written, value, window)
-        return combine(op.update, None, is_written, window, value)
+            return lax.select(is_written(), _repeated(grid, value), window)
+        return combine(op.update, None, is_written(), window, _repeated(grid, value))
 
     # Repeating vectorises best, but its transpose is a sum, where that of padding is a slice.
     def by_padding(window: Any, value: Any) -> jax.Array:
         if op.update == "set":
-            return lax.select(_is_written(op, position_dtype), _dilated(op, value), window)
-        return combine(op.update, None, None, window, _dilated(op, value))
+            return lax.select(is_written(), _dilated(grid, value), window)
+        return combine(op.update, None, None, window, _dilated(grid, value))
 
     # A value that is repeated is computed first. The transpose of a sum only reads, so that can be
     # fused into what uses it.
@@ -44,36 +56,73 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
     return (with_tangent(values, tangents) if op.has_tangent else values)(window, value)
 
 
-def _is_written(op: Interleave, position_dtype: DType) -> Any:
+def in_zeros(grid: Grid, spread: Spread, fence: Fence, value: Any) -> Any:
+    """`value` on the grid, and zeros elsewhere."""
+    axes = range(value.ndim)
+    match spread:
+        case "pad":
+            return _dilated(grid, value)
+        case "pad each":  # a stepped row goes first, so that its test stays next to its slices
+            return _dilated_along(grid, axes[:: 1 if grid.steps[-1] == 1 else -1], value)
+        case "fold":
+            folded = in_zeros(_folded(grid), "pad each", fence, lax.expand_dims(value, (-1,)))
+            return barrier(fence, lax.reshape(barrier(fence, folded), grid.shape))
+        case "repeat":
+            row = _along(grid, axes[-1], grid.shape)
+            value = _repeated(row, _dilated_along(grid, axes[:-1], value))
+            return lax.select(_is_on(row, fence, INT32), value, lax.full_like(value, 0))
+
+
+def _dilated_along(grid: Grid, axes: range, value: Any) -> Any:
+    for axis in axes:
+        value = _dilated(_along(grid, axis, value.shape), value)
+    return value
+
+
+def _folded(grid: Grid) -> Grid:
+    *outer, (whole, start, length, step) = zip(*grid, strict=True)
+    inner = (whole // step, start // step, length, 1), (step, start % step, 1, 1)
+    return Grid(*zip(*outer, *inner, strict=True))
+
+
+def _along(grid: Grid, axis: int, shape: Shape) -> Grid:
+    """The grid on one axis. It covers the others, which are as long as in `shape`."""
+    cuts = [(length, 0, length, 1) for length in shape]
+    cuts[axis] = tuple(part[axis] for part in grid)
+    return Grid(*zip(*cuts, strict=True))
+
+
+def _is_on(grid: Grid, fence: Fence, position_dtype: DType) -> Any:
     unsigned = np.dtype(f"u{position_dtype.itemsize}").type
     tests = []
-    for axis, (start, length, step) in enumerate(zip(op.starts, op.lengths, op.steps, strict=True)):
-        if length != op.shape[axis]:
-            past = lax.sub(lax.iota(unsigned, op.shape[axis]), unsigned(start))
+    for axis, (whole, start, length, step) in enumerate(zip(*grid, strict=True)):
+        if length != whole:
+            past = lax.sub(lax.iota(unsigned, whole), unsigned(start))
             test = (past < unsigned(length * step)) & (lax.rem(past, unsigned(step)) == 0)
             # Fused, an innermost step that is no power of two would divide for every element.
-            if axis == len(op.steps) - 1 and step.bit_count() > 1:
-                test = barrier(op.fence, test)
-            tests.append(lax.broadcast_in_dim(test, op.shape, (axis,)))
+            if axis == len(grid.steps) - 1 and step.bit_count() > 1:
+                test = barrier(fence, test)
+            tests.append(lax.broadcast_in_dim(test, grid.shape, (axis,)))
     return functools.reduce(lax.bitwise_and, tests)
 
 
-def _repeated(op: Interleave, value: Any) -> Any:
+def _repeated(grid: Grid, value: Any) -> Any:
     if not value.ndim:
-        return lax.broadcast(value, op.shape)
-    for axis in reversed([axis for axis, step in enumerate(op.steps) if step > 1]):
+        return lax.broadcast(value, grid.shape)
+    for axis in reversed([axis for axis, step in enumerate(grid.steps) if step > 1]):
         before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
         others = [d for d in range(value.ndim + 1) if d != axis + 1]
-        tiles = lax.broadcast_in_dim(value, (*before, length, op.steps[axis], *after), others)
-        value = lax.reshape(tiles, (*before, length * op.steps[axis], *after))
-    # Padding is a branch. One position needs none, as the select takes no other.
-    triples = zip(op.starts, value.shape, op.shape, strict=True)
+        tiles = lax.broadcast_in_dim(value, (*before, length, grid.steps[axis], *after), others)
+        value = lax.reshape(tiles, (*before, length * grid.steps[axis], *after))
+    # Padding is a branch. One position needs none, nor a start within the first repeat.
+    starts = (start - start % step for start, step in zip(grid.starts, grid.steps, strict=True))
+    triples = zip(starts, value.shape, grid.shape, strict=True)
     widths = [(0, 0, 0) if n == 1 else (s, whole - s - n, 0) for s, n, whole in triples]
-    return lax.broadcast_in_dim(padded(value, widths), op.shape, range(value.ndim))
+    return lax.broadcast_in_dim(padded(value, widths), grid.shape, range(value.ndim))
 
 
-def _dilated(op: Interleave, value: Any) -> Any:
-    axes = zip(op.starts, value.shape, op.steps, op.shape, strict=True)
+def _dilated(grid: Grid, value: Any) -> Any:
+    axes = zip(grid.starts, value.shape, grid.steps, grid.shape, strict=True)
     return padded(
         value, [(s, whole - s - (n - 1) * step - 1, step - 1) for s, n, step, whole in axes]
     )
@@ -83,7 +132,7 @@ def padded(x: Any, widths: Widths) -> Any:
     def pad(x: Any) -> Any:
         return lax.pad(x, np.zeros((), x.dtype), widths + [(0, 0, 0)] * (x.ndim - len(widths)))
 
-    return also_on_keys(pad, x)
+    return x if all(width == (0, 0, 0) for width in widths) else also_on_keys(pad, x)
 
 
 def also_on_keys(move: Callable[[Any], Any], x: Any) -> Any:

@@ -37,6 +37,14 @@ class Stencil(enum.IntEnum):
     COSTLY = 5
 
 
+class Making(enum.IntEnum):
+    """What XLA would fuse into the use of an array."""
+
+    STORED = 0  # nothing
+    COMPUTED = 1
+    SLICED = 2  # work on slices of other arrays
+
+
 class History(enum.IntEnum):
     """What the program has done with the array so far, which decides what XLA will fuse."""
 
@@ -67,6 +75,7 @@ class Setting(NamedTuple):
     may_loop: bool = True
     is_transposed: bool = False  # jax.linear_transpose is running
     is_linearised: bool = False  # a gradient is being staged
+    is_gradient_fused: bool = False  # into that of the elementwise work that made x
     slices: int = 0  # that earlier reads have taken from x, under that gradient
     is_stored_since: bool = False  # some work since the last of them has a kernel of its own
     is_x_constant: bool = False  # of a write's inputs, only the value has a tangent

@@ -52,6 +52,7 @@ def setting_of(
         is_argument=is_outermost and _is_argument(stacked),
         is_cheap=access == "sum" and is_outermost and is_cheap(stacked) and is_cheap(given),
         is_x_pending=is_write and is_outermost and are_pending(steps) and not _uses(stacked),
+        is_gradient_fused=access == "slice" and is_linearised and are_pending(fused_steps(stacked)),
         is_x_costly=are_costly(steps),
         x_gathers=0 if is_write else min(sum(map(is_gather, steps)), 2),
         is_value_costly=are_costly(fused_steps(given)),

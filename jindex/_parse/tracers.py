@@ -69,12 +69,13 @@ def counting_axis(tracer: Any) -> int | None:
     return None
 
 
-def is_constant_fill(tracer: Any) -> bool:
-    """Whether it is one number all over, which no transform, now or later, can give a tangent."""
+def constant_fill(tracer: Any) -> Any:
+    """The number that it is all over, if no transform, now or later, can give that a tangent."""
     eqn = getattr(tracer, "parent", None)  # one that is being differentiated has none
     if eqn is None or eqn.primitive.name != "broadcast_in_dim":
-        return False
-    return isinstance(eqn.in_tracers[0].val, core.Literal)
+        return None
+    source = eqn.in_tracers[0].val
+    return source.val if isinstance(source, core.Literal) else None
 
 
 class Value(NamedTuple):

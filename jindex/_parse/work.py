@@ -5,9 +5,9 @@ from typing import Any
 
 from jax.extend import core
 
-from jindex._parse.entries import Dim
+from jindex._parse.entries import Dim, Making
 from jindex._parse.forms import REPEATABLE
-from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING
+from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING, constant_fill, unwrapped
 from jindex._parse.values import is_narrow
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
@@ -55,6 +55,24 @@ def are_pending(steps: list[Any]) -> bool:
 def computes(steps: list[Any]) -> bool:
     """Whether they do more than move elements."""
     return any(part.primitive.name not in _MOVING for step in steps for part in parts_of(step))
+
+
+def making_of(array: Any) -> Making:
+    steps = fused_steps(unwrapped(array)[0])
+    if any(map(_is_stepped_or_padded, (part for step in steps for part in parts_of(step)))):
+        return Making.SLICED
+    work = [step for step in steps if not _multiplies_by_one(step)]
+    return Making.COMPUTED if computes(work) else Making.STORED
+
+
+def _is_stepped_or_padded(eqn: Any) -> bool:
+    steps = eqn.params["strides"] if eqn.primitive.name == "slice" else None
+    return bool(steps and steps[-1] > 1) or eqn.primitive.name == "pad"
+
+
+def _multiplies_by_one(eqn: Any) -> bool:
+    """As the gradient of a sum does. XLA drops that."""
+    return eqn.primitive.name == "mul" and any(constant_fill(a) == 1 for a in eqn.in_tracers)
 
 
 def calls_in(steps: list[Any]) -> list[Any]:

@@ -83,7 +83,12 @@ class Builder:
         return self.emit(ops.Concatenate, *parts, axis=axis, shape=shape)
 
     def slice(
-        self, wire: Wire, starts: tuple[Affine, ...], shape: Shape, steps: tuple[int, ...] = ()
+        self,
+        wire: Wire,
+        starts: tuple[Affine, ...],
+        shape: Shape,
+        steps: tuple[int, ...] = (),
+        gradient: tuple[ops.Spread, ...] = (),
     ) -> Wire:
         steps = steps or (1,) * len(shape)
         if moves(starts):
@@ -97,7 +102,9 @@ class Builder:
             max(0, min(start.constant, length - (n - 1) * step - 1)) if start.constant else 0
             for start, length, n, step in zip(starts, wire.shape, shape, steps, strict=True)
         )
-        return self.emit(ops.Slice, wire, starts=firsts, steps=steps, shape=shape)
+        return self.emit(
+            ops.Slice, wire, starts=firsts, steps=steps, gradient=gradient, shape=shape
+        )
 
     def barrier(self, wire: Wire, tangent_only: bool = False) -> Wire:
         """A fence that is worth having only where it is free."""

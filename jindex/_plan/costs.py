@@ -180,6 +180,7 @@ class Costs:
     # The transpose of a strided slice is interior padding, which divides and tests for every axis
     # of every element. From this size it is arranged to do less.
     arranged_gradient_size: float = ALWAYS
+    repeated_step: float = 16  # a repeat computes the cotangent again for each place in a step
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
     inverse_read: float = NEVER

@@ -5,7 +5,7 @@ Ops read and write named arrays. `x` and `value` are the call's own; `t1`, `t2`,
 
 import math
 from dataclasses import dataclass
-from typing import dataclass_transform
+from typing import Literal, dataclass_transform
 
 from jindex._normalise.expressions import Affine, Length, Requirement, Within, axis_name
 from jindex._parse.entries import Dim, DType, Operand, Shape
@@ -14,6 +14,9 @@ from jindex._plan.costs import Fence
 # For each axis of an array, the result axis that it runs along. None is an axis of length 1.
 Axes = tuple[int | None, ...]
 SUMS = ("add", "subtract")
+# How a gradient gets the zeros between its steps: by padding all axes at once, or each in turn. For
+# the innermost step, "fold" makes an axis of its own, and "repeat" has a repeat and a select.
+Spread = Literal["pad", "pad each", "fold", "repeat"]
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -138,6 +141,7 @@ class Concatenate(Op):
 class Slice(Op):
     starts: tuple[int, ...]
     steps: tuple[int, ...]
+    gradient: tuple[Spread, ...] = ()  # one for each `Making` of the cotangent
 
 
 class DynamicSlice(Op):

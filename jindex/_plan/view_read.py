@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from jindex._normalise.expressions import Affine, along, of
+from jindex._normalise.expressions import along
 from jindex._normalise.selection import Selection
-from jindex._parse.entries import History
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
-from jindex._plan.costs import is_at_least
 from jindex._plan.fusion import fences_cotangent
-from jindex._plan.geometry import Geometry, Track, survey
+from jindex._plan.geometry import Geometry, survey
+from jindex._plan.stepped_gradients import spreads
 
 
 class Parts(NamedTuple):
@@ -45,9 +43,8 @@ def repeated(b: Builder, window: Wire, geometry: Geometry) -> Wire:
 def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
     """The selected window of x, with one axis for each of x's, in x's direction."""
     x = x.along(geometry.lines)
-    if _has_stepped_gradient(b, x, geometry):
-        return _axis_by_axis(b, x, geometry)
-    window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps)
+    gradient = spreads(b, x, geometry)
+    window = b.slice(x, geometry.starts, geometry.lengths, geometry.steps, gradient)
     # Where barriers do not hold, a loop's forward pass copies x to keep a fused read valid.
     fence = b.costs.fence_for(math.prod(x.shape), math.prod(window.shape))
     if b.requires_grad and fence == "cond" and geometry.is_traced:
@@ -57,60 +54,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 
 def pads_in_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether the gradient would compute the cotangent inside a branch on its position."""
-    return fences_cotangent(b, x, geometry) and not _folds_gradient(b, x, geometry)
-
-
-def _has_stepped_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    size = math.prod(x.shape)
-    return (
-        b.requires_grad
-        and geometry.is_strided
-        and is_at_least(b.setting.lanes * size, b.costs.arranged_gradient_size)
-        and not geometry.is_traced
-    )
-
-
-def _axis_by_axis(b: Builder, x: Wire, geometry: Geometry) -> Wire:
-    """Slices whose transposes nest, so that only the innermost step is tested for each element."""
-    inner = geometry.last_stepped
-    if _folds_gradient(b, x, geometry):
-        x = _folded_slice(b, x, geometry.tracks[inner])
-    else:
-        x = _slice_along(b, x, inner, *geometry.tracks[inner:])
-    for source, track in reversed(list(enumerate(geometry.tracks[:inner]))):
-        # Counted from the same end, two steps' tests can look alike, and LLVM would make them one.
-        turned = frozenset({track.axis} if track.step > 1 and track.axis is not None else ())
-        start = of(x.shape[source] - track.span) - track.start if turned else track.start
-        x = b.flip(_slice_along(b, b.flip(x, turned), source, replace(track, start=start)), turned)
-    return b.reshape(x, geometry.lengths).along(geometry.lines)
-
-
-def _slice_along(b: Builder, x: Wire, first: int, *tracks: Track) -> Wire:
-    """Slice the axes from `first` on, one for each track."""
-    cuts = [Track(Affine(), length=length) for length in x.shape]
-    cuts[first : first + len(tracks)] = tracks
-    return b.slice(x, *zip(*((cut.start, cut.length, cut.step) for cut in cuts), strict=True))
-
-
-def _folded_slice(b: Builder, x: Wire, track: Track) -> Wire:
-    """The last axis's step as an axis of its own, of which one position is left."""
-    row, column = divmod(track.start.constant, track.step)
-    shape = (*x.shape[:-1], x.shape[-1] // track.step, track.step)
-    folded = b.gradient_apart(b.reshape(b.gradient_apart(x), shape)).along((*x.axes, None))
-    rows = Track(of(row), length=track.length)
-    return _slice_along(b, folded, len(x.shape) - 1, rows, Track(of(column)))
-
-
-def _folds_gradient(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    # Otherwise the gradient of x is fused into what uses it, and barriers would undo that.
-    has_own_pass = b.setting.history is History.UNTOUCHED and b.costs.fence == "barrier"
-    return (
-        has_own_pass
-        and geometry.steps[-1] > 1
-        and is_at_least(geometry.lengths[-1], b.costs.folded_row)
-        and x.shape[-1] % geometry.steps[-1] == 0
-        and b.costs.is_dense(b.costs.whole_pass, math.prod(x.shape), math.prod(geometry.spans))
-    )
+    return fences_cotangent(b, x, geometry) and set(spreads(b, x, geometry)) != {"fold"}
 
 
 def window_parts(b: Builder, x: Wire, selection: Selection) -> Parts | None:
