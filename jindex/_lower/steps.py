@@ -12,9 +12,9 @@ from jax import lax
 from jindex._lower.fences import apart, barrier
 from jindex._lower.tangents import Linear, recomputed, with_tangent
 from jindex._lower.updates import combine
-from jindex._parse.entries import INT32, DType, Shape
+from jindex._parse.entries import DType, Shape
 from jindex._plan.costs import Fence
-from jindex._plan.ops import Interleave, Spread
+from jindex._plan.ops import Interleave
 
 Widths = list[tuple[int, int, int]]
 
@@ -30,7 +30,7 @@ class Grid(NamedTuple):
 
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
     grid = Grid(op.shape, op.starts, op.lengths, op.steps)
-    is_written = functools.partial(_is_on, grid, op.fence, position_dtype)
+    is_written = functools.partial(is_on, grid, op.fence, position_dtype)
 
     def fenced(function: Linear, fences_value: bool) -> Linear:
         if op.fence == "barrier" and not fences_value:
@@ -39,14 +39,14 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
 
     def by_repeating(window: Any, value: Any) -> jax.Array:
         if op.update == "set":
-            return lax.select(is_written(), _repeated(grid, value), window)
-        return combine(op.update, None, is_written(), window, _repeated(grid, value))
+            return lax.select(is_written(), repeated(grid, value), window)
+        return combine(op.update, None, is_written(), window, repeated(grid, value))
 
     # Repeating vectorises best, but its transpose is a sum, where that of padding is a slice.
     def by_padding(window: Any, value: Any) -> jax.Array:
         if op.update == "set":
-            return lax.select(is_written(), _dilated(grid, value), window)
-        return combine(op.update, None, None, window, _dilated(grid, value))
+            return lax.select(is_written(), dilated(grid, value), window)
+        return combine(op.update, None, None, window, dilated(grid, value))
 
     # A value that is repeated is computed first. The transpose of a sum only reads, so that can be
     # fused into what uses it.
@@ -56,43 +56,7 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
     return (with_tangent(values, tangents) if op.has_tangent else values)(window, value)
 
 
-def in_zeros(grid: Grid, spread: Spread, fence: Fence, value: Any) -> Any:
-    """`value` on the grid, and zeros elsewhere."""
-    axes = range(value.ndim)
-    match spread:
-        case "pad":
-            return _dilated(grid, value)
-        case "pad each":  # a stepped row goes first, so that its test stays next to its slices
-            return _dilated_along(grid, axes[:: 1 if grid.steps[-1] == 1 else -1], value)
-        case "fold":
-            folded = in_zeros(_folded(grid), "pad each", fence, lax.expand_dims(value, (-1,)))
-            return barrier(fence, lax.reshape(barrier(fence, folded), grid.shape))
-        case "repeat":
-            row = _along(grid, axes[-1], grid.shape)
-            value = _repeated(row, _dilated_along(grid, axes[:-1], value))
-            return lax.select(_is_on(row, fence, INT32), value, lax.full_like(value, 0))
-
-
-def _dilated_along(grid: Grid, axes: range, value: Any) -> Any:
-    for axis in axes:
-        value = _dilated(_along(grid, axis, value.shape), value)
-    return value
-
-
-def _folded(grid: Grid) -> Grid:
-    *outer, (whole, start, length, step) = zip(*grid, strict=True)
-    inner = (whole // step, start // step, length, 1), (step, start % step, 1, 1)
-    return Grid(*zip(*outer, *inner, strict=True))
-
-
-def _along(grid: Grid, axis: int, shape: Shape) -> Grid:
-    """The grid on one axis. It covers the others, which are as long as in `shape`."""
-    cuts = [(length, 0, length, 1) for length in shape]
-    cuts[axis] = tuple(part[axis] for part in grid)
-    return Grid(*zip(*cuts, strict=True))
-
-
-def _is_on(grid: Grid, fence: Fence, position_dtype: DType) -> Any:
+def is_on(grid: Grid, fence: Fence, position_dtype: DType) -> Any:
     unsigned = np.dtype(f"u{position_dtype.itemsize}").type
     tests = []
     for axis, (whole, start, length, step) in enumerate(zip(*grid, strict=True)):
@@ -106,7 +70,7 @@ def _is_on(grid: Grid, fence: Fence, position_dtype: DType) -> Any:
     return functools.reduce(lax.bitwise_and, tests)
 
 
-def _repeated(grid: Grid, value: Any) -> Any:
+def repeated(grid: Grid, value: Any) -> Any:
     if not value.ndim:
         return lax.broadcast(value, grid.shape)
     for axis in reversed([axis for axis, step in enumerate(grid.steps) if step > 1]):
@@ -121,7 +85,7 @@ def _repeated(grid: Grid, value: Any) -> Any:
     return lax.broadcast_in_dim(padded(value, widths), grid.shape, range(value.ndim))
 
 
-def _dilated(grid: Grid, value: Any) -> Any:
+def dilated(grid: Grid, value: Any) -> Any:
     axes = zip(grid.starts, value.shape, grid.steps, grid.shape, strict=True)
     return padded(
         value, [(s, whole - s - (n - 1) * step - 1, step - 1) for s, n, step, whole in axes]

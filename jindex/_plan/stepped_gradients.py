@@ -27,10 +27,10 @@ def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
         return ("fold",) * 3
     if not (has_rows and 1 < step <= b.costs.repeated_step):
         return ("pad each",) * 3 if is_grid else ()
-    # XLA unrolls a row by a small step that divides it. Behind a jitted function's boundary, a
-    # cotangent may be sliced after all.
-    pads_quickly = not is_even and (x.shape[-1] % step == 0 or not b.setting.is_linearised)
-    computed: Spread = "pad each" if pads_quickly and not x.is_narrow else "repeat"
+    # A jitted function or a loop that is differentiated later does not show that it was sliced.
+    is_seen = b.setting.is_linearised or (is_even and b.setting.history is History.COMPUTED)
+    is_unrolled = not is_even and x.shape[-1] % step == 0  # by XLA, which leaves no branch
+    computed: Spread = "repeat" if x.is_narrow or (is_seen and not is_unrolled) else "pad each"
     is_fused = b.setting.is_gradient_fused or b.setting.slices > 0
     stored: Spread = computed if is_fused or (is_grid and not is_even) else "pad"
     return "fold" if folds else stored, computed, "pad each"
