@@ -76,6 +76,7 @@ STRATEGIES = {
         gathered_accumulator=ALWAYS,
         arranged_gradient_size=0,
     ),
+    "regrouped": replace(CPU, regrouped_size=0, branching_row=2, constant_mask=ALWAYS),
     "hidden": replace(CPU, hidden_size=0, constant_pass=NEVER, short_run=0, handover=NEVER),
     "transposed": replace(LOOPING, transposed_size=0, transposed_rows=1),
     "patterned": replace(

@@ -117,7 +117,7 @@ def _access(op: str, links: tuple[Link, ...]) -> Access:
 
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:
     setting = setting_of(x)
-    return costs_in(setting).selects_by_mask(size, selected, row, len(x.shape), setting)
+    return costs_in(setting).selects_by_mask(x.shape, size, selected, row, setting)
 
 
 def parse_chain(

@@ -160,6 +160,14 @@ def _combine(op: ops.Combine, context: Context, old: Any, *value: Any) -> Any:
 
 
 @_rule
+def _masked_update(op: ops.MaskedUpdate, context: Context, old: Any, mask: Any, value: Any) -> Any:
+    def updated(old: Any, mask: Any, value: Any) -> Any:
+        return combine(op.update, None, mask, old, lax.broadcast(value, op.shape))
+
+    return fences.apart(op.fence, updated, old, mask, value)
+
+
+@_rule
 def _interleave(op: ops.Interleave, context: Context, window: Any, value: Any) -> Any:
     return interleave(op, context.dtype, window, value)
 

@@ -83,6 +83,7 @@ class Setting(NamedTuple):
     is_mapped: bool = False  # vmap batches x, the value or the index
     is_index_used: bool = False  # by an earlier operation, which may be another gather
     is_index_computed: bool = False  # in a pass that XLA could fuse into the call
+    is_mask_traced: bool = False
     index_lanes: int = 1  # vmap has so many indices in place of this one
 
 

@@ -65,6 +65,7 @@ def setting_of(
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and is_used(index) for index in operands),
         is_index_computed=not is_write and any(map(computes, map(fused_steps, arrays))),
+        is_mask_traced=any(isinstance(a, jax.core.Tracer) and a.dtype == bool for a in operands),
         index_lanes=max(map(_lanes, operands)) if is_index_mapped else 1,
     )
 

@@ -206,6 +206,10 @@ class Costs:
     # A select by a mask of rows is not vectorised unless they are this long. Even then a scatter
     # is as quick, and is in place. The select gains only if it is fused, or shared among threads.
     masked_row: float = NEVER
+    # Nor is one by a mask of elements, unless its rows are this long. The least size of x for which
+    # they are regrouped:
+    branching_row: int = 48
+    regrouped_size: float = ALWAYS
     # Bound. Ranking a mask is one vectorised pass; listing its positions is a scatter over all.
     ranked_rows: float = NEVER
     # Listing Trues word by word does more for each True and nothing for each False. It takes twice
@@ -303,21 +307,32 @@ class Costs:
         return is_large and _is_static(size) and size <= INT32_MAX and row in self.unrolled_copy
 
     def selects_by_mask(
-        self, size: int, selected: int, row: int, rank: int, setting: Setting
+        self, shape: Shape, size: int, selected: int, row: int, setting: Setting
     ) -> bool:
         size, selected = setting.lanes * size, setting.lanes * selected
         is_dense = self.is_dense(self.constant_mask, size, selected)
         if not is_dense or self.masked_row == NEVER:
             return is_dense
         if row == 1:
-            is_uneven = self.splits_unevenly(size, rank, setting.lanes)
-            return selected >= self.masked_elements and not is_uneven
+            is_uneven = self.splits_unevenly(size, len(shape), setting.lanes)
+            is_slow = is_uneven and not self.mask_rows_for(shape, setting.lanes)
+            return selected >= self.masked_elements and not is_slow
         is_shared = selected >= self.threaded_size and size <= self.narrow_pass * selected
         return row >= self.masked_row and (is_shared or setting.history >= History.FILLED)
 
     def splits_unevenly(self, size: int, rank: int, lanes: int) -> bool:
         """Threads that do not divide an only axis test each position, and so branch in a select."""
         return rank == lanes == 1 and size >= self.threaded_size and size % 2 == 1
+
+    def mask_rows_for(self, shape: Shape, lanes: int) -> int:
+        """How many long rows to make of x for a select by a mask, or 0 to keep its own."""
+        size = math.prod(shape)
+        if not is_at_least(size, self.regrouped_size):
+            return 0
+        if shape[-1] >= self.branching_row and not self.splits_unevenly(size, len(shape), lanes):
+            return 0
+        most = min(math.isqrt(size), size // self.branching_row)
+        return next((rows for rows in range(most, 1, -1) if size % rows == 0), 0)
 
     def block_for(self, points: Dim, run: Dim) -> int:
         """How many points of a sum to convert at a time, or 0 for all at once."""
@@ -487,6 +502,7 @@ ONE_CPU = replace(
     constant_mask=12,
     masked_elements=1024,
     masked_row=32,
+    regrouped_size=1 << 13 if _IS_NEW_XLA else ALWAYS,
 )
 # Where the request allows loops.
 LOOPING = replace(

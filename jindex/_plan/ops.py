@@ -177,6 +177,13 @@ class Combine(Op):
     axes: Axes
 
 
+class MaskedUpdate(Op):
+    """`update(old, scalar)` where a mask holds. Its inputs are `old`, the mask and the scalar."""
+
+    update: str
+    fence: Fence  # or XLA would move the reshapes around it, and loop over the old rows
+
+
 class Interleave(Op):
     """Set or add the second input at every step of the first, from `starts`, by one select."""
 

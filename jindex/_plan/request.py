@@ -151,5 +151,8 @@ def _is_view(request: Request, b: Builder, requires_grad: bool) -> bool:
     is_indexed = any(isinstance(op, indexed) for op in b.ops)
     if request.op in READS:
         return request.op == "get" and not is_indexed
-    is_masked = any(isinstance(op, ops.Select | ops.Combine) and op.where for op in b.ops)
+    is_masked = any(
+        isinstance(op, ops.MaskedUpdate) or (isinstance(op, ops.Select | ops.Combine) and op.where)
+        for op in b.ops
+    )
     return not (requires_grad or is_indexed or is_masked)

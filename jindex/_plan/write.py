@@ -9,6 +9,7 @@ from jindex._plan import fusion, points_first, selects
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import in_place
+from jindex._plan.masked_rows import write_in_long_rows
 from jindex._plan.ops import SUMS
 from jindex._plan.patterns import grids_written
 from jindex._plan.read import read
@@ -32,6 +33,8 @@ def write(
     rank = len(selection.source_shape)
     selection, value = grids_written(b, selection, value)
     selection, value = _spread(b, selection, value)
+    if masked := write_in_long_rows(b, x, selection, update, value):
+        return masked
     if update == "set" and value is not None:
         selection, value = lengthened(b, x, selection, value)
     source = b.reshape(x, selection.source_shape)

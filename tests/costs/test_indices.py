@@ -14,9 +14,10 @@ import jindex as jx
 from jindex._plan.costs import CPU
 from jindex._plan.ops import Scatter
 from tests.costs.inputs import COLUMNS, RNG, X, numbered
-from tests.support import assert_same, op_names, primitives, temporary_bytes
+from tests.support import assert_same, equations, op_names, primitives, temporary_bytes
 
 ROLLED = np.roll(np.arange(32), 3)
+REGROUPS = CPU.fence == "barrier"
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
@@ -296,7 +297,8 @@ def test_keys_take_every_fence_and_loop():
         ((200, 210), 2, 0.3, False, False),
         ((200, 210), 2, 0.05, False, True),
         ((30, 40), 2, 0.3, False, True),
-        ((400_001,), 1, 0.3, False, True),
+        ((400_009,), 1, 0.3, False, True),  # a prime, so it cannot be made rows of
+        ((400_001,), 1, 0.3, False, not REGROUPS),
         ((400_002,), 1, 0.3, False, False),
         ((9000, 3), 1, 0.5, True, True),
         ((300, 64), 1, 0.3, False, True),
@@ -316,3 +318,31 @@ def test_a_constant_mask_is_a_select_only_where_that_pays(
     assert_same(jax.jit(write)(x, value), expected)
     compiled = jax.jit(write).lower(x, value).as_text()
     assert ("stablehlo.scatter" in compiled or "stablehlo.while" in compiled) == scatters
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 32, 32), (16, 25, 23, 5), (3001, 7), (400_001,)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_, jnp.bfloat16])
+@pytest.mark.parametrize("op", ["set", "add", "max"])
+def test_a_concrete_mask_of_short_rows_is_selected_in_long_ones(shape, dtype, op):
+    def write(x, value):
+        return getattr(jx.at(x)[mask], op)(value)
+
+    mask, x, value = RNG.random(shape) < 0.3, numbered(shape).astype(dtype), np.ones((), dtype)
+    updated = {"set": value, "add": x + value, "max": np.maximum(x, value)}[op]
+    for function in write, jax.jit(write):
+        assert_same(function(x, value), np.where(mask, updated, x))
+    if op == "set" and REGROUPS:
+        steps = equations(jax.make_jaxpr(write)(x, value))
+        rows = {e.outvars[0].aval.shape[-1] for e in steps if e.primitive.name == "select_n"}
+        assert 48 <= min(rows) <= max(rows) < x.size
+
+
+def test_a_regrouped_mask_write_stays_in_place_and_has_a_gradient():
+    def write(x, value):
+        return jx.setitem(x, mask, value)
+
+    mask, x = RNG.random((5000, 20)) < 0.3, numbered((5000, 20))
+    donating = jax.jit(write, donate_argnums=0).lower(x, 9.0).compile()
+    assert donating.memory_analysis().temp_size_in_bytes < x.nbytes / 2
+    pulled_back = jax.vjp(jax.jit(write), x, 9.0)[1](np.ones_like(x))
+    jax.tree.map(assert_same, pulled_back, (np.float32(~mask), np.float32(mask.sum())))
