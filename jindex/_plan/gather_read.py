@@ -68,10 +68,14 @@ def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple
     are_whole = all(c.value.axes <= set(points) for c in geometry.selection.conditions)
     gathered = math.prod(geometry.address(points).shape)
     is_sparse = b.costs.is_dense(b.costs.own_accumulator, gathered, math.prod(x.shape))
-    if may_overlap or not (are_whole and is_sparse):
+    duplicates = geometry.duplicates(points, b.costs)
+    # A table of the duplicates among single elements is as large as a wide copy of x.
+    saves_nothing = duplicates.method == "table" and math.prod(duplicates.lengths) == math.prod(
+        x.shape
+    )
+    if may_overlap or saves_nothing or not (are_whole and is_sparse):
         return gather(b, b.cast(x, wide), geometry, points, x.dtype)
-    data = b.cast(gather(b, x, geometry, points), wide)
-    return _from_last(b, data, geometry.duplicates(points, b.costs), x.dtype)
+    return _from_last(b, b.cast(gather(b, x, geometry, points), wide), duplicates, x.dtype)
 
 
 def _from_last(b: Builder, data: Wire, duplicates: ops.Duplicates, dtype: DType) -> Wire:

@@ -79,7 +79,8 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
 def _masks_tangent(b: Builder, x: Wire, geometry: Geometry, update: str) -> bool:
     """Whether a select suits the gradient, though it is too slow for the values."""
     is_dense = b.costs.is_dense(b.costs.masked_step, math.prod(x.shape), geometry.selection.size)
-    gains = update in SUMS or (update == "set" and geometry.steps[-1] > 1)
+    is_even = not b.costs.splits_unevenly(math.prod(x.shape), len(x.shape), b.setting.lanes)
+    gains = update in SUMS or (update == "set" and geometry.steps[-1] > 1 and is_even)
     is_whole = is_dense and _covers_most(b, x, geometry)
     return b.requires_grad and gains and is_whole and not can_fold(b, x, geometry)
 

@@ -194,3 +194,15 @@ def test_a_write_to_very_short_rows_stays_fused_with_what_follows(op):
 
     x = jax.ShapeDtypeStruct((30_000, 3), jnp.bfloat16)
     assert "optimization_barrier" not in primitives(program, x, x.update(shape=(30_000,)))
+
+
+def test_the_gradient_of_scattered_elements_has_one_accumulator_and_no_table():
+    def pulled_back(x, index, cotangent):
+        return jax.vjp(lambda x: jx.getitem(x, index), x)[1](cotangent)[0]
+
+    x, index = np.zeros(200_000, jnp.bfloat16), np.arange(10_000, dtype=np.int32) % 10 * 7
+    expected = x.copy()
+    expected[index] = 1000  # summed in bfloat16, ones would stop at 256
+    arguments = x, index, np.ones(10_000, jnp.bfloat16)
+    assert_same(jax.jit(pulled_back)(*arguments), expected)
+    assert "scatter" not in primitives(pulled_back, *arguments)

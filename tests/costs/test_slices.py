@@ -438,3 +438,14 @@ def test_short_inner_axes_are_set_as_one_run(index, merged, is_scalar, dtype):
     assert {e.outvars[0].aval.shape for e in copies} == {merged}
     donating = jax.jit(write, donate_argnums=0).lower(x, 2, value).compile()
     assert donating.memory_analysis().temp_size_in_bytes < x.nbytes / 2
+
+
+def test_the_gradient_of_a_set_is_no_select_where_threads_would_make_that_branch():
+    def pulled_back(x, value):
+        return jax.vjp(lambda x, value: jx.setitem(x, s_[::4], value), x, value)[1](x)
+
+    for length, has_select in ((400_001, False), (400_002, True)):
+        x, expected = numbered((length,)), numbered((length,))
+        expected[::4] = 0
+        jax.tree.map(assert_same, jax.jit(pulled_back)(x, x[::4]), (expected, x[::4]))
+        assert ("gather" not in primitives(pulled_back, x, x[::4])) == has_select
