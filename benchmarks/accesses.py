@@ -114,6 +114,8 @@ def writes():
     rows = Constant(coin(30_000, 0.2))
     yield named("x[constant row mask] = s", "set", (30_000, 24), rows, scalar=True)
     yield named("x[constant mask] = v", "set", (700, 900), Constant(coin((700, 900), 0.4)))
+    images = (8, 16, 32, 32)
+    yield named("x[constant mask] = s", "set", images, Constant(coin(images, 0.3)), scalar=True)
     yield named("grad of x[::2, ::2]", "get", (901, 1101), s_[::2, ::2], gradient=True)
     shuffled = s_[:, Constant(distinct(900, 900))]
     yield named("grad of x[:, constant permutation]", "get", (700, 900), shuffled, gradient=True)
@@ -146,6 +148,7 @@ def limits():
     yield named("x[idx] = v", "set", (2000, 1500), distinct(2000, 1200))
     yield named("x[idx] = s", "set", (20_000, 100), ints(20_000, 9000), scalar=True)
     yield named("x[idx] += v", "add", (3000, 48), ints(3000, 40_000), BF16)
+    yield named("x[idx] += v", "add", (16_000, 7, 7, 3), ints(16_000, 4000), BF16)
     yield named("grad of x[:, idx]", "get", (16, 2000, 64), s_[:, ints(2000, 1500)], gradient=True)
     yield named("x[i, j]", "get", (1500, 1500), (ints(1500, 200_000), ints(1499, 200_000)))
     yield named("grad of x[idx]", "get", (30_000, 96), ints(30_000, 8192), gradient=True)

@@ -73,6 +73,7 @@ def features():
     )
     for name, function in (
         ("tanh of even columns", lambda get, x: jnp.tanh(get(x, s_[:, ::2]))),
+        ("weighted columns of a product", lambda get, x: get(x * x, s_[:, 1::3]) * x[:, :333]),
         ("even less odd columns", lambda get, x: get(x, s_[:, ::2]) - get(x, s_[:, 1::2])),
     ):
         rivals = (functools.partial(function, get) for get in (operator.getitem, jx.getitem))

@@ -87,6 +87,28 @@ def test_chains(op, rng):
     compare(rng, op, rng.pick(*WAYS), links=rng.int(2, 3))
 
 
+@randomised
+def test_half_precision_sums_into_rows_of_several_axes(rng):
+    shape, mode = tuple(rng.int(2, 4) for _ in range(rng.int(3, 4))), rng.pick(*MODES[1:5])
+    inner = [rng.pick(slice(None), rng.slice(n), rng.window((), n, 0.5)) for n in shape[1:-1]]
+    last = rng.pick(slice(None), slice(None), slice(None, None, -1))
+    chain = [(rng.positions((5,), shape[0], 0.5), *inner, last)]
+    x, ids = rng.array(shape, jnp.bfloat16), oracle.places(shape, chain, mode, True)
+    value = rng.array(rng.value_shape(ids.shape), x.dtype)
+
+    def summed(chain, x, value):
+        return select(x, chain).add(value, mode=mode)
+
+    def by_gradient(chain, x, value):
+        read, pullback = jax.vjp(lambda x: select(x, chain).get(mode=mode), x)
+        return x + pullback(jnp.broadcast_to(value, read.shape))[0]
+
+    with forced(STRATEGIES["lengthened"]):
+        for function in summed, by_gradient:
+            result = run(rng.pick("constant", "jit", "vmap"), function, chain, x, value)
+            assert_same(result, oracle.update(x, ids, "add", value).astype(x.dtype))
+
+
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @randomised
 def test_every_strategy(strategy, rng):

@@ -74,8 +74,8 @@ def constant_fill(tracer: Any) -> Any:
     eqn = getattr(tracer, "parent", None)  # one that is being differentiated has none
     if eqn is None or eqn.primitive.name != "broadcast_in_dim":
         return None
-    source = eqn.in_tracers[0].val
-    return source.val if isinstance(source, core.Literal) else None
+    source = eqn.in_tracers[0]
+    return source.val.val if isinstance(source.val, core.Literal) else constant_fill(source)
 
 
 class Value(NamedTuple):

@@ -61,8 +61,8 @@ class Costs:
     shared_pass: float = 1.2  # bound; it also has the threads, which an update in place has not
     settled_row: float = 7  # in half precision it settles only rows shorter than a vector
     mapped_run: float = 400  # under vmap it is a scatter, which beats no run that LLVM unrolls
-    # LLVM unrolls a copy of rows with lengths in this range, and then moves single elements. The
-    # least size of a window for which they are merged into longer ones:
+    # LLVM unrolls a copy of rows with lengths in this range, and then moves single elements. It
+    # converts shorter ones singly too. The least selection for which they are merged:
     unrolled_copy: range = range(9, 80)
     lengthened_size: float = ALWAYS
     # To write a stencil in place, XLA first copies out each window that it reads. From this size
@@ -302,9 +302,13 @@ class Costs:
     def divides_quickly(self, length: int) -> bool:
         return length.bit_count() == 1 or length >= self.short_run
 
-    def copies_slowly(self, row: Dim, selected: Dim, size: Dim) -> bool:
-        is_large = is_at_least(selected, self.lengthened_size)
-        return is_large and _is_static(size) and size <= INT32_MAX and row in self.unrolled_copy
+    def converts_slowly(self, shape: Shape, selected: Dim) -> bool:
+        size, is_large = math.prod(shape), is_at_least(selected, self.lengthened_size)
+        is_mergeable = len(shape) > 1 and _is_static(size) and size <= INT32_MAX
+        return is_large and is_mergeable and shape[-1] < self.unrolled_copy.stop
+
+    def copies_slowly(self, shape: Shape, selected: Dim) -> bool:
+        return self.converts_slowly(shape, selected) and shape[-1] in self.unrolled_copy
 
     def selects_by_mask(
         self, shape: Shape, size: int, selected: int, row: int, setting: Setting

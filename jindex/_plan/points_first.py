@@ -34,5 +34,5 @@ def transposed(
     return x, replace(selection, source_shape=x.shape, coordinates=coordinates, sorted=False)
 
 
-def restored(b: Builder, x: Wire, order: list[int]) -> Wire:
+def transposed_back(b: Builder, x: Wire, order: list[int]) -> Wire:
     return b.transpose(x, [order.index(source) for source in range(len(order))])

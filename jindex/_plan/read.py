@@ -16,6 +16,7 @@ from jindex._plan.gather_read import gather, read_points, stores_index
 from jindex._plan.geometry import survey
 from jindex._plan.in_place import adds_gradient_in_place, hidden
 from jindex._plan.patterns import grids_read, pieces
+from jindex._plan.runs import lengthened_read
 from jindex._plan.spread import spread
 from jindex._plan.tiles import tiled
 from jindex._plan.view_read import Parts, pads_in_branch, read_view, repeated, window_parts
@@ -86,6 +87,11 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
         return b.emit(ops.Full, fill=0, dtype=x.dtype, shape=selection.shape).along(axes)
     if grids := grids_read(b, selection):
         return b.gradient_apart(b.reshape(_elements(b, x, grids), selection.shape)).along(axes)
+    if merged := lengthened_read(b, x, selection):
+        b.is_for_tangents = True
+        rows = b.gradient_apart(b.reshape(b.gradient_apart(x), merged.source_shape))
+        data = b.gradient_apart(_elements(b, rows, merged))
+        return b.reshape(data, selection.shape).along(axes)
     x, selection = tiled(b, b.reshape(x, selection.source_shape), selection)
     geometry = survey(selection)
     if adds_gradient_in_place(b, x, geometry):

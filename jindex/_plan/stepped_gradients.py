@@ -23,8 +23,10 @@ def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
     is_grid = math.prod(geometry.steps) > max(geometry.steps)
     is_even, has_rows = step.bit_count() == 1, b.setting.lanes * size > x.shape[-1]
     folds = step > 1 and _folds(b, x, geometry)
-    if folds and (x.is_narrow or not (is_even and has_rows)):
+    if folds and (x.is_narrow or not is_even):
         return ("fold",) * 3
+    if folds and not has_rows:
+        return "pad", "fold", "fold"
     if not (has_rows and 1 < step <= b.costs.repeated_step):
         return ("pad each",) * 3 if is_grid else ()
     # A jitted function or a loop that is differentiated later does not show that it was sliced.
@@ -33,7 +35,7 @@ def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
     computed: Spread = "repeat" if x.is_narrow or (is_seen and not is_unrolled) else "pad each"
     is_fused = b.setting.is_gradient_fused or b.setting.slices > 0
     stored: Spread = computed if is_fused or (is_grid and not is_even) else "pad"
-    return "fold" if folds else stored, computed, "pad each"
+    return "fold" if folds and is_grid else stored, computed, "pad each"
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:

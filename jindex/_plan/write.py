@@ -35,8 +35,8 @@ def write(
     selection, value = _spread(b, selection, value)
     if masked := write_in_long_rows(b, x, selection, update, value):
         return masked
-    if update == "set" and value is not None:
-        selection, value = lengthened(b, x, selection, value)
+    if value is not None:
+        selection, value = lengthened(b, x, selection, update, value)
     source = b.reshape(x, selection.source_shape)
     geometry = in_place(b, source, survey(selection), update, value)
     select = None if geometry.points else selects.choose(b, source, geometry, update, value)
@@ -50,11 +50,15 @@ def write(
         written = write_view(b, source, geometry, update, value, select)
     elif update in SUMS and not once and (order := points_first.order_for(b, source, selection)):
         moved = points_first.transposed(b, source, selection, order)
-        written = points_first.restored(b, write_points(b, *moved, update, value, once), order)
+        written = points_first.transposed_back(
+            b, write_points(b, *moved, update, value, once), order
+        )
     else:
         written = write_points(b, source, geometry.selection, update, value, once)
     is_block = is_view and not (select or geometry.is_strided)
-    if fusion.stores_result(b, source, geometry, update, is_block):
+    # Fused with the split of its axes, a sum would convert the short rows after all.
+    is_merged_sum = update != "set" and len(source.shape) < rank
+    if is_merged_sum or fusion.stores_result(b, source, geometry, update, is_block):
         written = b.barrier(written)
     # A view copy can be fused with what follows even through a split of its axes, unless it is
     # converted. Through a merge, it cannot.

@@ -11,8 +11,8 @@ from numpy import s_
 
 import jindex as jx
 from jindex._plan.costs import CPU
-from tests.costs.inputs import COLUMNS, RNG, X, numbered
-from tests.support import assert_same, primitives, temporary_bytes
+from tests.costs.inputs import COLUMNS, RNG, X, needs_barriers, numbered
+from tests.support import assert_same, equations, primitives, temporary_bytes
 
 
 @pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.int4])
@@ -206,3 +206,19 @@ def test_the_gradient_of_scattered_elements_has_one_accumulator_and_no_table():
     arguments = x, index, np.ones(10_000, jnp.bfloat16)
     assert_same(jax.jit(pulled_back)(*arguments), expected)
     assert "scatter" not in primitives(pulled_back, *arguments)
+
+
+@needs_barriers
+@pytest.mark.parametrize("is_gradient", [False, True])
+def test_rows_of_several_short_axes_are_summed_as_one(is_gradient):
+    def summed(x, index, value):
+        if is_gradient:
+            return jax.vjp(lambda x: jx.getitem(x, index), x)[1](value)[0]
+        return jx.at(x)[index].add(value)
+
+    x, index = np.zeros((300, 7, 7, 3), jnp.bfloat16), np.arange(200, dtype=np.int32) % 50
+    arguments, expected = (x, index, np.ones_like(x[index])), x.copy()
+    expected[:50] = 4
+    assert_same(jax.jit(summed)(*arguments), expected)
+    results = [v.aval for e in equations(jax.make_jaxpr(summed)(*arguments)) for v in e.outvars]
+    assert {aval.shape[-1] for aval in results if aval.dtype == np.float32 and aval.shape} == {147}
