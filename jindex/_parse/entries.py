@@ -42,7 +42,7 @@ class Making(enum.IntEnum):
 
     STORED = 0  # nothing
     COMPUTED = 1
-    SLICED = 2  # work on slices of other arrays
+    SLICED = 2  # work on strided slices alone, or a padding
 
 
 class History(enum.IntEnum):

@@ -58,16 +58,21 @@ def computes(steps: list[Any]) -> bool:
 
 
 def making_of(array: Any) -> Making:
-    steps = fused_steps(unwrapped(array)[0])
-    if any(map(_is_stepped_or_padded, (part for step in steps for part in parts_of(step)))):
+    array, _ = unwrapped(array)
+    steps = fused_steps(array)
+    parts = [part for step in steps for part in parts_of(step)]
+    are_stepped = {_steps_in_row(part) for part in parts if part.primitive.name == "slice"}
+    fused = set(map(id, steps))
+    given = (a for step in steps for a in step.in_tracers if id(a.parent) not in fused)
+    is_sliced = are_stepped == {True} and all(size_of(a) != array.size for a in given)
+    if is_sliced or any(part.primitive.name == "pad" for part in parts):
         return Making.SLICED
     work = [step for step in steps if not _multiplies_by_one(step)]
     return Making.COMPUTED if computes(work) else Making.STORED
 
 
-def _is_stepped_or_padded(eqn: Any) -> bool:
-    steps = eqn.params["strides"] if eqn.primitive.name == "slice" else None
-    return bool(steps and steps[-1] > 1) or eqn.primitive.name == "pad"
+def _steps_in_row(eqn: Any) -> bool:
+    return bool(eqn.params["strides"] and eqn.params["strides"][-1] > 1)
 
 
 def _multiplies_by_one(eqn: Any) -> bool:

@@ -36,15 +36,12 @@ def lengthened(
 
 def lengthened_read(b: Builder, x: Wire, selection: Selection) -> Selection | None:
     """The same for a read whose gradient is summed in a wider type, if it has such axes."""
-    merged = selection
+    if not (b.requires_grad and _sums_slowly(b, x, selection)):
+        return None
     # With rows in front of the index, it is summed a row at a time, which gains nothing by this.
-    if (
-        b.requires_grad
-        and _sums_slowly(b, x, selection)
-        and any(selection.coordinates[0].lookups())
-    ):
-        while axes := _last_two_lines(merged):
-            merged = _merged(merged, *axes)
+    merged, is_index_first = selection, any(selection.coordinates[0].lookups())
+    while is_index_first and (axes := _last_two_lines(merged)):
+        merged = _merged(merged, *axes)
     return None if merged is selection else merged
 
 

@@ -16,17 +16,19 @@ from jindex._plan.ops import Spread
 
 def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
     """One for each `Making` of the cotangent, or none if JAX's own will do."""
+    if not (b.requires_grad and geometry.is_strided) or geometry.is_traced:
+        return ()
     size, step = math.prod(x.shape), geometry.steps[-1]
-    is_large = is_at_least(b.setting.lanes * size, b.costs.arranged_gradient_size)
-    if not (b.requires_grad and is_large and size <= INT32_MAX) or geometry.is_traced:
+    if not is_at_least(b.setting.lanes * size, b.costs.arranged_gradient_size) or size > INT32_MAX:
         return ()
     is_grid = math.prod(geometry.steps) > max(geometry.steps)
     is_even, has_rows = step.bit_count() == 1, b.setting.lanes * size > x.shape[-1]
     folds = step > 1 and _folds(b, x, geometry)
     if folds and (x.is_narrow or not is_even):
         return ("fold",) * 3
+    folds_stored = folds and step <= b.costs.folded_select  # a longer step is padded as quickly
     if folds and not has_rows:
-        return "pad", "fold", "fold"
+        return "fold" if folds_stored else "pad", "fold", "fold"
     if not (has_rows and 1 < step <= b.costs.repeated_step):
         return ("pad each",) * 3 if is_grid else ()
     # A jitted function or a loop that is differentiated later does not show that it was sliced.
@@ -35,7 +37,7 @@ def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
     computed: Spread = "repeat" if x.is_narrow or (is_seen and not is_unrolled) else "pad each"
     is_fused = b.setting.is_gradient_fused or b.setting.slices > 0
     stored: Spread = computed if is_fused or (is_grid and not is_even) else "pad"
-    return "fold" if folds and is_grid else stored, computed, "pad each"
+    return "fold" if folds_stored else stored, computed, "pad each"
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:

@@ -50,9 +50,8 @@ def write(
         written = write_view(b, source, geometry, update, value, select)
     elif update in SUMS and not once and (order := points_first.order_for(b, source, selection)):
         moved = points_first.transposed(b, source, selection, order)
-        written = points_first.transposed_back(
-            b, write_points(b, *moved, update, value, once), order
-        )
+        summed = write_points(b, *moved, update, value, once)
+        written = points_first.transposed_back(b, summed, order)
     else:
         written = write_points(b, source, geometry.selection, update, value, once)
     is_block = is_view and not (select or geometry.is_strided)
