@@ -42,7 +42,7 @@ class Making(enum.IntEnum):
 
     STORED = 0  # nothing
     COMPUTED = 1
-    SLICED = 2  # work on strided slices alone, or a padding
+    INTRICATE = 2  # work that is costly, pads, or takes strided slices alone
 
 
 class History(enum.IntEnum):

@@ -65,8 +65,8 @@ def making_of(array: Any) -> Making:
     fused = set(map(id, steps))
     given = (a for step in steps for a in step.in_tracers if id(a.parent) not in fused)
     is_sliced = are_stepped == {True} and all(size_of(a) != array.size for a in given)
-    if is_sliced or any(part.primitive.name == "pad" for part in parts):
-        return Making.SLICED
+    if is_sliced or calls_in(steps) or any(part.primitive.name == "pad" for part in parts):
+        return Making.INTRICATE
     work = [step for step in steps if not _multiplies_by_one(step)]
     return Making.COMPUTED if computes(work) else Making.STORED
 

@@ -37,7 +37,7 @@ def spreads(b: Builder, x: Wire, geometry: Geometry) -> tuple[Spread, ...]:
     computed: Spread = "repeat" if x.is_narrow or (is_seen and not is_unrolled) else "pad each"
     is_fused = b.setting.is_gradient_fused or b.setting.slices > 0
     stored: Spread = computed if is_fused or (is_grid and not is_even) else "pad"
-    return "fold" if folds_stored else stored, computed, "pad each"
+    return "fold" if folds_stored else stored, computed, "fold" if folds else "pad each"
 
 
 def _folds(b: Builder, x: Wire, geometry: Geometry) -> bool:

@@ -54,7 +54,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 
 def pads_in_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether the gradient would compute the cotangent inside a branch on its position."""
-    return fences_cotangent(b, x, geometry) and set(spreads(b, x, geometry)) != {"fold"}
+    return fences_cotangent(b, x, geometry) and "fold" not in spreads(b, x, geometry)
 
 
 def window_parts(b: Builder, x: Wire, selection: Selection) -> Parts | None:
