@@ -46,7 +46,7 @@ def _in_zeros(grid: Grid, spread: Spread, fence: Fence, value: Any) -> Any:
             return barrier(fence, lax.reshape(barrier(fence, folded), grid.shape))
         case "repeat":
             row = _along(grid, axes[-1], grid.shape)
-            value = repeated(row, _padded_in_turn(grid, axes[:-1], value))
+            value = repeated(row.aligned(), _padded_in_turn(grid, axes[:-1], value))
             return lax.select(is_on(row, fence, INT32), value, lax.full_like(value, 0))
 
 

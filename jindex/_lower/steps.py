@@ -27,6 +27,11 @@ class Grid(NamedTuple):
     lengths: Shape
     steps: tuple[int, ...]
 
+    def aligned(self) -> "Grid":
+        """A repeat from these starts reaches the same places, and needs less padding."""
+        pairs = zip(self.starts, self.steps, strict=True)
+        return self._replace(starts=tuple(start - start % step for start, step in pairs))
+
 
 def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -> jax.Array:
     grid = Grid(op.shape, op.starts, op.lengths, op.steps)
@@ -38,9 +43,11 @@ def interleave(op: Interleave, position_dtype: DType, window: Any, value: Any) -
         return functools.partial(apart, op.fence, function)
 
     def by_repeating(window: Any, value: Any) -> jax.Array:
+        # With no padding in a cond, older XLA copies the window.
+        value = repeated(grid if op.fence == "cond" else grid.aligned(), value)
         if op.update == "set":
-            return lax.select(is_written(), repeated(grid, value), window)
-        return combine(op.update, None, is_written(), window, repeated(grid, value))
+            return lax.select(is_written(), value, window)
+        return combine(op.update, None, is_written(), window, value)
 
     # Repeating vectorises best, but its transpose is a sum, where that of padding is a slice.
     def by_padding(window: Any, value: Any) -> jax.Array:
@@ -78,9 +85,8 @@ def repeated(grid: Grid, value: Any) -> Any:
         others = [d for d in range(value.ndim + 1) if d != axis + 1]
         tiles = lax.broadcast_in_dim(value, (*before, length, grid.steps[axis], *after), others)
         value = lax.reshape(tiles, (*before, length * grid.steps[axis], *after))
-    # Padding is a branch. One position needs none, nor a start within the first repeat.
-    starts = (start - start % step for start, step in zip(grid.starts, grid.steps, strict=True))
-    triples = zip(starts, value.shape, grid.shape, strict=True)
+    # Padding is a branch. One position needs none, as the select takes no other.
+    triples = zip(grid.starts, value.shape, grid.shape, strict=True)
     widths = [(0, 0, 0) if n == 1 else (s, whole - s - n, 0) for s, n, whole in triples]
     return lax.broadcast_in_dim(padded(value, widths), grid.shape, range(value.ndim))
 
