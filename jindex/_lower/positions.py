@@ -69,9 +69,8 @@ class Positions:
         return functools.reduce(lax.bitwise_and, (self._within(c, frame) for c in conditions))
 
     def _within(self, condition: e.Within, frame: Frame) -> Any:
-        atom = (condition.value + 1).atom
-        if isinstance(atom, e.Lookup) and isinstance(atom.table, e.Flags):
-            return self._lookup(atom, frame)
+        if flag := condition.flag:
+            return self._lookup(flag, frame)
         value = self.affine(condition.value, frame)
         below = lax.lt(value, self.scalar(condition.length))
         if isinstance(condition.value.atom, e.Axis):

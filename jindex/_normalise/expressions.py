@@ -317,6 +317,12 @@ class Within:
     def substitute(self, values: Mapping[int, Affine]) -> Within:
         return Within(self.value.substitute(values), self.length)
 
+    @property
+    def flag(self) -> Lookup | None:
+        """The element of a mask that the condition tests, if it was made by `is_true`."""
+        atom = (self.value + 1).atom
+        return atom if isinstance(atom, Lookup) and isinstance(atom.table, Flags) else None
+
     def __str__(self) -> str:
         return f"0<={self.value}<{self.length}"
 

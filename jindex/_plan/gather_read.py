@@ -68,14 +68,12 @@ def _gather_for_wide_sums(b: Builder, x: Wire, geometry: Geometry, points: tuple
     are_whole = all(c.value.axes <= set(points) for c in geometry.selection.conditions)
     gathered = math.prod(geometry.address(points).shape)
     is_sparse = b.costs.is_dense(b.costs.own_accumulator, gathered, math.prod(x.shape))
-    duplicates = geometry.duplicates(points, b.costs)
-    # A table of the duplicates among single elements is as large as a wide copy of x.
-    saves_nothing = duplicates.method == "table" and math.prod(duplicates.lengths) == math.prod(
-        x.shape
-    )
-    if may_overlap or saves_nothing or not (are_whole and is_sparse):
-        return gather(b, b.cast(x, wide), geometry, points, x.dtype)
-    return _from_last(b, b.cast(gather(b, x, geometry, points), wide), duplicates, x.dtype)
+    if are_whole and is_sparse and not may_overlap:
+        duplicates = geometry.duplicates(points, b.costs)
+        # A table of the duplicates among single elements is as large as a wide copy of x.
+        if duplicates.method != "table" or math.prod(duplicates.lengths) != math.prod(x.shape):
+            return _from_last(b, b.cast(gather(b, x, geometry, points), wide), duplicates, x.dtype)
+    return gather(b, b.cast(x, wide), geometry, points, x.dtype)
 
 
 def _from_last(b: Builder, data: Wire, duplicates: ops.Duplicates, dtype: DType) -> Wire:

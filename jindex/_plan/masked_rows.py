@@ -6,7 +6,7 @@ mask makes slow. So does a single row that threads share out unevenly.
 
 import math
 
-from jindex._normalise.expressions import Flags, Lookup, is_true
+from jindex._normalise.expressions import Flags, Lookup
 from jindex._normalise.selection import Selection
 from jindex._parse.entries import Operand, operand_name
 from jindex._plan import ops
@@ -23,23 +23,16 @@ def write_in_long_rows(
         return None
     if not (rows := b.costs.mask_rows_for(x.shape, b.setting.lanes)):
         return None
-    shape, flags = (
-        (rows, math.prod(x.shape) // rows),
-        Wire(operand_name(mask.slot), mask.shape, bool),
-    )
+    shape = rows, math.prod(x.shape) // rows
+    flags = Wire(operand_name(mask.slot), mask.shape, bool)
     inputs = b.reshape(x, shape), b.reshape(flags, shape), b.reshape(value, ())
-    return b.restored(
-        b.emit(ops.MaskedUpdate, *inputs, update=update, fence=b.costs.fence), x.shape
-    )
+    written = b.emit(ops.MaskedUpdate, *inputs, update=update, fence=b.costs.fence)
+    return b.restored(written, x.shape)
 
 
 def _whole_mask(selection: Selection) -> Operand | None:
     """The mask that alone decides which elements of x are selected."""
-    if len(selection.conditions) != 1 or len(selection.source_shape) != 1:
-        return None
-    (condition,), (position,) = selection.conditions, selection.coordinates
-    atom = (condition.value + 1).atom
-    if not (isinstance(atom, Lookup) and isinstance(atom.table, Flags)):
-        return None
-    is_whole = atom.table.shape == selection.source_shape == (selection.size,)
-    return atom.table.mask if is_whole and condition == is_true(atom.table.mask, position) else None
+    match [condition.flag for condition in selection.conditions]:
+        case [Lookup(Flags(mask) as flags, at)] if at == selection.coordinates:
+            return mask if flags.shape == selection.source_shape == (selection.size,) else None
+    return None

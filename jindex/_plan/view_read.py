@@ -10,7 +10,7 @@ from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.fusion import fences_cotangent
 from jindex._plan.geometry import Geometry, survey
-from jindex._plan.stepped_gradients import spreads
+from jindex._plan.stepped_gradients import folds, spreads
 
 
 class Parts(NamedTuple):
@@ -54,7 +54,7 @@ def window_of(b: Builder, x: Wire, geometry: Geometry) -> Wire:
 
 def pads_in_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:
     """Whether the gradient would compute the cotangent inside a branch on its position."""
-    return fences_cotangent(b, x, geometry) and "fold" not in spreads(b, x, geometry)
+    return fences_cotangent(b, x, geometry) and not folds(b, x, geometry)
 
 
 def window_parts(b: Builder, x: Wire, selection: Selection) -> Parts | None:
