@@ -141,16 +141,62 @@ def test_a_shared_check_fires_in_a_gradient_that_needs_no_index():
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
 @pytest.mark.parametrize("shift", [1, -2, 121, 127])
-def test_a_shifted_index_is_checked_as_it_is_computed(dtype, shift):
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_shifted_index_is_checked_as_it_is_computed(dtype, shift, shape):
     shift, limits = np.asarray(shift).astype(dtype), np.iinfo(dtype)
     program = jax.jit(lambda i: read(X, i + shift))
     for position in np.array([-7, -6, 5, 6, limits.min, limits.max]).astype(dtype):
-        index = np.array([0, position], dtype) - shift
+        positions = np.resize(np.array([position, 0], dtype), shape)
+        index = np.subtract(positions, shift)
         if -6 <= int(position) < 6:
-            assert program(index).tolist() == [0, X[position]]
+            assert program(index).tolist() == X[positions].tolist()
         else:
             with raises_when_run(f"index {position} is"):
                 program(index).block_until_ready()
+
+
+def three_reads(i, between=lambda total: total):
+    return between(read(X, i[0]) + read(X[:5], i[1:2]).sum()) + read(X[:4], i[2])
+
+
+def looped(total):
+    return jax.lax.while_loop(lambda t: t < 9, lambda t: t + 1, total)
+
+
+def branches(function, *arguments):
+    return jax.jit(function).lower(*arguments).as_text().count("stablehlo.case")
+
+
+SHARED_BRANCHES = {
+    "in a function": three_reads,
+    "in a loop": lambda i: jax.lax.map(three_reads, jnp.stack([0 * i, i])),
+    "around a call": lambda i: three_reads(i, jax.jit(jnp.sin)),
+    "under vmap": lambda i: jax.vmap(three_reads)(jnp.stack([0 * i, i])),
+}
+
+
+@pytest.mark.parametrize("name", SHARED_BRANCHES)
+def test_checks_share_a_branch_and_the_first_that_fails_raises(name):
+    program = jax.jit(SHARED_BRANCHES[name])
+    assert branches(program, np.arange(3)) == 1
+    jax.block_until_ready(program(np.array([5, 4, 3])))
+    for index, size in (([6, 0, 0], 6), ([0, 5, 0], 5), ([0, 0, 4], 4), ([7, 8, 9], 6)):
+        with raises_when_run(f"axis 0 with size {size}"):
+            jax.block_until_ready(program(np.array(index)))
+
+
+@pytest.mark.parametrize("between", [looped, jax.jit(looped)])
+def test_an_error_does_not_wait_for_a_loop(between):
+    assert branches(lambda i: three_reads(i, between), np.arange(3)) == 2
+
+
+def test_a_check_in_a_branch_is_not_shared_with_one_outside():
+    program = jax.jit(
+        lambda i, j: read(X, i) + jax.lax.cond(j < 6, lambda: read(X, j), lambda: 0.0)
+    )
+    assert program(1, 9) == 1
+    with raises_when_run("index 7 is"):
+        program(7, 9).block_until_ready()
 
 
 def test_neighbouring_indices_share_one_pass():

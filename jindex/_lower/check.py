@@ -15,6 +15,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jindex._lower.branches import where_failed
 from jindex._parse.options import OTHER_MODES
 
 
@@ -103,16 +104,20 @@ def _check_lowering(ctx: Any, *operands: Any, complaints: Sequence[_Complaint]) 
         )
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
 
-    def guarded(*arrays: Any) -> Any:
+    def tested(*arrays: Any) -> Any:
         claims = _unshifted(arrays, complaints)
         if devices == 1:  # across devices, this reduction would need an all-gather
             claims = _by_extremes(claims)
         failed = functools.reduce(lax.bitwise_or, (_fails(*group[:3]) for _, group in claims))
-        report = functools.partial(_report, devices=devices, complaints=tuple(c for c, _ in claims))
-        lax.cond(failed, report, lambda *_: [], *(array for _, group in claims for array in group))
-        return np.True_
+        return _guard_p.bind(
+            lax.convert_element_type(failed, np.int32),
+            *(array for _, group in claims for array in group),
+            devices=devices,
+            complaints=tuple(complaint for complaint, _ in claims),
+        )
 
-    return mlir.lower_fun(guarded, multiple_results=False)(ctx, *operands)
+    mlir.lower_fun(tested)(ctx.replace(avals_out=[]), *operands)
+    return [mlir.ir_constant(np.True_)]
 
 
 def _unshifted(arrays: Sequence[Any], complaints: Sequence[_Complaint]) -> list[_Flat]:
@@ -150,6 +155,14 @@ def _fails(value: Any, low: Any, high: Any) -> Any:
     return lax.reduce_or(outside, tuple(range(rank))) if rank else outside
 
 
+def _guard_lowering(ctx: Any, failed: Any, *operands: Any, devices: int, complaints: Any) -> Any:
+    ctx = ctx.replace(avals_in=ctx.avals_in[1:])
+    # An array would be kept in memory, and devices must all raise at the same collective.
+    may_wait = devices == 1 and not any(aval.shape for aval in ctx.avals_in)
+    with where_failed(failed, may_wait, ctx.module_context.symbol_table):
+        return mlir.lower_fun(_report)(ctx, *operands, devices=devices, complaints=complaints)
+
+
 def _report(*arrays: Any, devices: int, complaints: Sequence[_Complaint]) -> Any:
     if devices == 1:
         return _report_p.bind(*arrays, complaints=complaints)
@@ -185,10 +198,18 @@ batching.primitive_batchers[_check_p] = _check_batched
 ad.defjvp(_check_p)
 mlir.register_lowering(_check_p, _check_lowering, cacheable=False)
 
-_report_p = Primitive("jindex_report")
-_report_p.multiple_results = True
-_report_p.def_abstract_eval(lambda *_, complaints: [])
-mlir.register_lowering(_report_p, _report_lowering, cacheable=False)
+
+def _statement(name: str, lowering: Any) -> Primitive:
+    """A primitive with no results, which exists only while a check is lowered."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *_, **parameters: [])
+    mlir.register_lowering(primitive, lowering, cacheable=False)
+    return primitive
+
+
+_guard_p = _statement("jindex_guard", _guard_lowering)
+_report_p = _statement("jindex_report", _report_lowering)
 
 _tie_p = Primitive("jindex_tie")
 _tie_p.def_impl(lambda token, result: result)

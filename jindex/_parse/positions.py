@@ -150,7 +150,7 @@ def unseen_operand(
 
 def _shift(index: Any, length: int) -> int:
     array, _ = unwrapped(index)
-    shift = constant_term(array) if array.ndim and array.dtype.kind == "i" else 0
+    shift = constant_term(array) if array.dtype.kind == "i" else 0
     return shift if length + abs(shift) <= np.iinfo(index.dtype).max else 0
 
 
