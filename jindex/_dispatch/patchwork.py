@@ -14,11 +14,12 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from jindex._dispatch.program import Program, costs_in
+from jindex._lower.either import Choice
 from jindex._parse.entries import History
 from jindex._parse.operands import Operands
-from jindex._parse.setting import is_stored_since, is_used
+from jindex._parse.setting import is_stored_since, uses_of
 from jindex._parse.tracers import constant_fill
-from jindex._plan.joins import Join, layout_for
+from jindex._plan.joins import Join, layout_for, skips_for_gradient
 from jindex._plan.patches import Patch, patch_of
 from jindex._plan.request import Request, fitted
 
@@ -33,14 +34,33 @@ class Patchwork(NamedTuple):
     is_blank: bool
     # If the array is constant outside some patches, those. They may be older than `base`.
     variable: tuple[Patch, ...] | None
+    choice: Choice  # for the reads since the last join, which `shortcuts.py` serves in two ways
     patches: tuple[Patch, ...] = ()
     values: tuple[Any, ...] = ()
+    reads: frozenset[int] = frozenset()  # the ids of their equations
+
+    def is_only_use(self, x: Any) -> bool:
+        """Whether nothing needs the array `x` but such reads."""
+        return self.reads.issuperset(map(id, uses_of(x)))
 
 
 # By the id of a tracer, which cannot be hashed. An entry goes when its tracer does, but a trace
 # that ends in an error keeps its tracers.
 _REMEMBERED: OrderedDict[int, Patchwork] = OrderedDict()
 _MOST_REMEMBERED = 64
+
+
+def patchwork_of(x: Any) -> Patchwork | None:
+    work = _REMEMBERED.get(id(x))
+    return work if work and work.trace == get_opaque_trace_state() else None
+
+
+def remember(x: Any, work: Patchwork) -> None:
+    if id(x) not in _REMEMBERED:
+        weakref.finalize(x, _REMEMBERED.pop, id(x), None)
+    _REMEMBERED[id(x)] = work
+    if len(_REMEMBERED) > _MOST_REMEMBERED:
+        _REMEMBERED.popitem(last=False)
 
 
 def with_earlier_writes(request: Request, x: Any, value: Any, operands: Operands) -> Request:
@@ -67,10 +87,12 @@ def _run_and_remember(request: Request, program: Program, x: Any, value: Any, *r
     result = program(x, value, *rest)
     if work is not None:
         _REMEMBERED.pop(id(x), None)
-        _REMEMBERED[id(result)] = work
-        weakref.finalize(result, _REMEMBERED.pop, id(result), None)
-        if len(_REMEMBERED) > _MOST_REMEMBERED:
-            _REMEMBERED.popitem(last=False)
+        if request.join or skips_for_gradient(
+            costs_in(request.setting), request.setting, work.patches
+        ):
+            work.choice.takes_shortcut = True
+            work = work._replace(choice=Choice())
+        remember(result, work)
     return result
 
 
@@ -86,14 +108,15 @@ def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
         return None
     is_tiny = setting.lanes * math.prod(request.shape) <= costs.joined_cell
     is_blank = is_tiny or setting.history is History.FILLED
-    fresh = Patchwork(trace, x, is_blank, () if constant_fill(x) is not None else None)
-    work = _REMEMBERED.get(id(x), fresh)
-    if work.trace != trace or len(work.variable or work.patches) >= costs.joined_writes:
+    fresh = Patchwork(trace, x, is_blank, () if constant_fill(x) is not None else None, Choice())
+    work = patchwork_of(x) or fresh
+    if len(work.variable or work.patches) >= costs.joined_writes:
         work = fresh
-    elif is_used(x) or not all(map(patch.fits_beside, work.patches)):  # x is computed anyway
+    elif not (work.is_only_use(x) and all(map(patch.fits_beside, work.patches))):
         work = fresh._replace(variable=work.variable)
     return work._replace(
         variable=None if work.variable is None else (*work.variable, patch),
         patches=(*work.patches, patch),
         values=(*work.values, value),
+        reads=frozenset(),
     )

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jindex._parse.tracers import REARRANGING, unwrapped
+from jindex._parse.tracers import EITHER, REARRANGING, inputs_of, unwrapped
 
 # An integer expression as {atom: coefficient}, modulo its dtype's range. Atom 0 is the number 1.
 _Form = dict[int, int]
@@ -94,8 +94,8 @@ class Forms:
         return self._of_equation(tracer.parent, tracer.dtype, depth)
 
     def _of_equation(self, eqn: Any, dtype: Any, depth: int) -> _Form | None:
-        name, inputs = eqn.primitive.name, eqn.in_tracers
-        if name == "convert_element_type":
+        name, inputs = eqn.primitive.name, inputs_of(eqn)
+        if name in ("convert_element_type", EITHER):
             return self.converted(inputs[0], dtype, depth)
         is_known_call = name == "jit" and eqn.params["name"] in _REPEATABLE_CALLS
         if eqn.effects or len(eqn.outvars) != 1 or not (name in REPEATABLE or is_known_call):

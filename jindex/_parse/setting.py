@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
-from jindex._parse.tracers import recent_equations, transforms, unwrapped
+from jindex._parse.tracers import EITHER, inputs_of, recent_equations, transforms, unwrapped
 from jindex._parse.work import (
     ancestry,
     are_costly,
@@ -25,7 +25,7 @@ from jindex._parse.work import (
 
 Access = Literal["slice", "gather", "write", "sum"]
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
-_RELABELLING = frozenset({"copy", "jindex_tie", "reshape"})
+_RELABELLING = frozenset({"copy", "jindex_tie", "reshape", EITHER})
 
 
 def setting_of(
@@ -43,7 +43,7 @@ def setting_of(
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
     is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
     is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
-    slices = list(filter(is_slice, _uses(stacked))) if is_linearised and not is_write else []
+    slices = list(filter(is_slice, uses_of(stacked))) if is_linearised and not is_write else []
     given, value_lanes = unwrapped(value)
     steps = [] if access == "slice" else fused_steps(stacked)
     return Setting(
@@ -51,7 +51,7 @@ def setting_of(
         history=_history(stacked),
         is_argument=is_outermost and _is_argument(stacked),
         is_cheap=access == "sum" and is_outermost and is_cheap(stacked) and is_cheap(given),
-        is_x_pending=is_write and is_outermost and are_pending(steps) and not _uses(stacked),
+        is_x_pending=is_write and is_outermost and are_pending(steps) and not uses_of(stacked),
         is_gradient_fused=access == "slice" and is_linearised and are_pending(fused_steps(stacked)),
         is_x_costly=are_costly(steps),
         x_gathers=0 if is_write else min(sum(map(is_gather, steps)), 2),
@@ -63,7 +63,7 @@ def setting_of(
         is_stored_since=bool(slices) and any(map(stores, _since(slices[-1], stacked))),
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
-        is_index_used=any(index.shape and is_used(index) for index in operands),
+        is_index_used=any(index.shape and uses_of(index) for index in operands),
         is_index_computed=not is_write and any(map(computes, map(fused_steps, arrays))),
         is_mask_traced=any(isinstance(a, jax.core.Tracer) and a.dtype == bool for a in operands),
         index_lanes=max(map(_lanes, operands)) if is_index_mapped else 1,
@@ -113,7 +113,7 @@ def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
     def is_small(source: Any) -> bool:
         return not is_large(size_of(source), size_of(array))
 
-    return [a for eqn in ancestry(array, is_small) for a in eqn.in_tracers if not is_small(a)]
+    return [a for eqn in ancestry(array, is_small) for a in inputs_of(eqn) if not is_small(a)]
 
 
 def _traced_for(x: Any) -> str | None:
@@ -137,7 +137,7 @@ def _history(x: Any) -> History:
     if eqn:
         return History.GATHERED if is_gather(eqn) else History.COMPUTED
     # The input of a loop's body is used by its other steps too.
-    return History.UNTOUCHED if _is_argument(x) and not _uses(x) else History.USED
+    return History.UNTOUCHED if _is_argument(x) and not uses_of(x) else History.USED
 
 
 def _since(eqn: Any, array: Any) -> Iterator[Any]:
@@ -151,10 +151,7 @@ def is_stored_since(array: Any) -> bool:
     return bool(eqn) and any(map(stores, _since(eqn, array)))
 
 
-def is_used(array: Any) -> bool:
-    return bool(_uses(unwrapped(array)[0]))
-
-
-def _uses(array: Any) -> list[Any]:
+def uses_of(array: Any) -> list[Any]:
+    array, _ = unwrapped(array)
     recent = recent_equations(array._trace) if hasattr(array, "parent") else []
     return [eqn for eqn in recent if any(used is array for used in eqn.in_tracers)]

@@ -18,6 +18,7 @@ with jax.core.eval_context():
 
 MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
 REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
+EITHER = "jindex_either"  # of two equal arrays
 
 # Calls into JAX's own functions that say more by their names than by their bodies.
 _TELLING_CALLS = frozenset({"_randint", "remainder"})
@@ -52,6 +53,11 @@ def recent_equations(trace: Any = None) -> list[Any]:
     recent = getattr(getattr(trace, "frame", None), "tracing_eqns", [])[-MOST_EQUATIONS:]
     equations = (eqn() if isinstance(eqn, weakref.ref) else eqn for eqn in recent)
     return [eqn for eqn in equations if hasattr(eqn, "in_tracers")]
+
+
+def inputs_of(eqn: Any) -> list[Any]:
+    """Without a shortcut, which may not be taken."""
+    return list(eqn.in_tracers[eqn.primitive.name == EITHER :])
 
 
 def counting_axis(tracer: Any) -> int | None:

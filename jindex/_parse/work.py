@@ -7,16 +7,23 @@ from jax.extend import core
 
 from jindex._parse.entries import Dim, Making
 from jindex._parse.forms import REPEATABLE
-from jindex._parse.tracers import MOST_EQUATIONS, REARRANGING, constant_fill, unwrapped
+from jindex._parse.tracers import (
+    EITHER,
+    MOST_EQUATIONS,
+    REARRANGING,
+    constant_fill,
+    inputs_of,
+    unwrapped,
+)
 from jindex._parse.values import is_narrow
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
 _MARK = "jindex_cotangent_fence"
 _SELECTING = {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
-_MOVING = REARRANGING | _SELECTING | {"jindex_tie", _MARK}
+_MOVING = REARRANGING | _SELECTING | {"jindex_tie", _MARK, EITHER}
 _ARITHMETIC = {"add_any", "convert_element_type", "integer_pow", "sqrt", "square"}
 # An instruction or two for each element.
-SIMPLE = REPEATABLE - {"gather"} | _ARITHMETIC | {_MARK}
+SIMPLE = REPEATABLE - {"gather"} | _ARITHMETIC | {_MARK, EITHER}
 # XLA's CPU backend makes a call of each, which LLVM does not vectorise inside a branch.
 _CALLED = frozenset(
     {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
@@ -63,7 +70,7 @@ def making_of(array: Any) -> Making:
     parts = [part for step in steps for part in parts_of(step)]
     are_stepped = {_steps_in_row(part) for part in parts if part.primitive.name == "slice"}
     fused = set(map(id, steps))
-    given = (a for step in steps for a in step.in_tracers if id(a.parent) not in fused)
+    given = (a for step in steps for a in inputs_of(step) if id(a.parent) not in fused)
     is_sliced = are_stepped == {True} and all(size_of(a) != array.size for a in given)
     if is_sliced or calls_in(steps) or any(part.primitive.name == "pad" for part in parts):
         return Making.INTRICATE
@@ -134,7 +141,7 @@ def ancestry(array: Any, follows: Callable[[Any], bool]) -> list[Any]:
         eqn = getattr(tracer, "parent", None)
         if eqn and id(eqn) not in found and len(found) < MOST_EQUATIONS:
             found[id(eqn)] = eqn
-            pending += filter(follows, eqn.in_tracers)
+            pending += filter(follows, inputs_of(eqn))
     return list(found.values())
 
 

@@ -82,6 +82,9 @@ class Costs:
     joined_steps: float = 2  # bound; strided writes are slow enough to be joined with gaps too
     joined_saving: float = 4  # bound, for the writes other than the largest, whose passes it saves
     fused_parts: int = 8  # XLA fuses no concatenation of more, nor of two long parts of a row
+    # A read between them is traced twice, so that they can be joined all the same. The least size:
+    shortcut_size: float = ALWAYS
+    redone_writes: int = 16  # XLA may redo the simple arithmetic of so many for each such read
 
     # --- Writes along an inner axis, as a gather
 
@@ -498,6 +501,7 @@ CPU = Costs(
 ONE_CPU = replace(
     CPU,
     joined_writes=256,
+    shortcut_size=1 << 12,
     merged_points=1024,
     listed_size=1 << 13,
     row_order_size=1 << 16,

@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jindex._normalise.expressions import of
+from jindex._normalise.selection import Selection
 from jindex._parse.entries import Operand, Setting, Shape
 from jindex._parse.values import working_dtype
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Costs
+from jindex._plan.geometry import Geometry, survey
 from jindex._plan.patches import Box, Cut, Layout, Patch, laid_out, padded_shape
+from jindex._plan.view_read import repeated
 
 
 class Join(NamedTuple):
@@ -25,6 +28,13 @@ class Join(NamedTuple):
     layout: Layout
     values: tuple[Operand, ...]
     base: Operand
+
+
+class Found(NamedTuple):
+    """The earlier `set` that holds all that a call reads, with its value as an operand."""
+
+    patch: Patch
+    value: Operand
 
 
 def layout_for(
@@ -44,8 +54,7 @@ def layout_for(
     layout = laid_out(tuple(map(range, shape)), dict(enumerate(p.box for p in patches)))
     if setting.is_linearised or layout is None:  # a gradient stores the values anyway
         return layout
-    # A write meets a whole cache line for each of its runs.
-    met = [p.size * max(1, costs.short_run / p.run) for p in patches]
+    met = _met(costs, patches)
     if not is_small and costs.joined_saving * (sum(met) - max(met)) < size:
         return None
     if all(p.run < costs.short_run for p in patches) and not all(p.is_scalar for p in patches):
@@ -53,6 +62,17 @@ def layout_for(
     # XLA would put the first of two costly values in a branch, unless it stores both.
     is_direct = _is_fused(costs, layout) or (setting.is_value_costly and len(patches) == 2)
     return layout if is_direct and not any(p.is_late for p in patches[1:]) else None
+
+
+def skips_for_gradient(costs: Costs, setting: Setting, patches: Sequence[Patch]) -> bool:
+    """Whether reads are to skip writes that are not joined, though that may cost a copy of x."""
+    size = math.prod(patches[0].shape)
+    return setting.is_linearised and costs.joined_saving * sum(_met(costs, patches)) >= size
+
+
+def _met(costs: Costs, patches: Sequence[Patch]) -> list[float]:
+    """A write meets a whole cache line for each of its runs."""
+    return [p.size * max(1, costs.short_run / p.run) for p in patches]
 
 
 def _is_fused(costs: Costs, layout: Layout) -> bool:
@@ -95,14 +115,28 @@ def write_joined(b: Builder, x: Wire, join: Join, value: Wire) -> Wire:
     return b.slice(b.reshape(built(join.layout), padded), (of(0),) * len(padded), x.shape)
 
 
+def read_found(b: Builder, found: Found, selection: Selection) -> Wire:
+    written, read = found.patch.geometry, survey(selection)
+    offsets = tuple(
+        of((inner.constant - outer.constant) // step)
+        for inner, outer, step in zip(read.starts, written.starts, written.steps, strict=True)
+    )
+    window = b.slice(_in_order(b, _wire(found.value), written), offsets, read.lengths)
+    return repeated(b, b.flip(window.along(read.lines), read.backwards), read)
+
+
 def _wire(operand: Operand) -> Wire:
     return Wire(str(operand), operand.shape, operand.dtype)
 
 
-def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
-    geometry = patch.geometry
+def _in_order(b: Builder, value: Wire, geometry: Geometry) -> Wire:
+    """With one axis for each of x's, in x's direction."""
     value = b.flip(b.aligned(value, len(geometry.selection.shape)), geometry.backwards)
-    value = b.pad(b.arrange(value, geometry.lines, geometry.lengths), patch.lengths)
+    return b.arrange(value, geometry.lines, geometry.lengths)
+
+
+def _as_window(b: Builder, value: Wire, patch: Patch) -> Wire:
+    value = b.pad(_in_order(b, value, patch.geometry), patch.lengths)
     return b.reshape(value, tuple(map(len, patch.box)))
 
 

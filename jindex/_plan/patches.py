@@ -43,6 +43,12 @@ class Patch(NamedTuple):
             a.stop <= b.start or b.stop <= a.start for a, b in pairs
         )
 
+    def holds(self, other: "Patch") -> bool:
+        pairs = zip(self.box, other.box, strict=True)
+        return self.shape == other.shape and all(
+            a.start <= b.start and b.stop <= a.stop for a, b in pairs
+        )
+
 
 class Cut(NamedTuple):
     axis: int

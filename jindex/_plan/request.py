@@ -16,7 +16,7 @@ from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire
 from jindex._plan.costs import Costs
-from jindex._plan.joins import Join, write_joined
+from jindex._plan.joins import Found, Join, read_found, write_joined
 from jindex._plan.plan import Plan
 from jindex._plan.read import read, total
 from jindex._plan.write import write
@@ -44,6 +44,7 @@ class Request(NamedTuple):
     checked: tuple[Checked, ...] = ()
     is_patch: bool = False  # a write to a constant window, which a later one may join
     join: Join | None = None
+    found: Found | None = None
     meets_constant: bool = False  # the elements of x that it writes can have no tangent
 
 
@@ -66,8 +67,8 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
         costs = costs.for_set(request.setting.lanes * selection.size)
     if op == "apply":
         costs = costs.for_apply()
-    # Only x and the call's own value could switch plans, so a join must suit a gradient too.
-    b = Builder(costs, has_tangent or request.join is not None, request.setting)
+    # Only x and the call's own value could switch plans, so these must suit a gradient too.
+    b = Builder(costs, has_tangent or bool(request.join or request.found), request.setting)
     if requirements:
         _emit_check(b, requirements, request.checked)
 
@@ -78,7 +79,9 @@ def make_plan(request: Request, costs: Costs, requires_grad: bool) -> Plan:
     fills = request.options.rule == "fill"
     if op in READS and value is not None:
         value = b.cast(value, x.dtype) if selection.conditions else None
-    if op == "get":
+    if request.found:
+        result = read_found(b, request.found, selection)
+    elif op == "get":
         result = read(b, x, selection, value, fills)
     elif op == "count":
         _check_countable(selection)
