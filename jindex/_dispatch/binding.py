@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jindex._dispatch.patchwork import patchwork_of, remembering
+from jindex._dispatch.patchwork import remembering
 from jindex._dispatch.program import PROGRAM_CACHES, Program, program_for
 from jindex._dispatch.requests import Brackets, Chain, make_request
-from jindex._dispatch.shortcuts import with_shortcut
+from jindex._dispatch.shortcuts import read_window
 from jindex._parse.entries import DType, IndexLink, Mask, Operand, Point, Shape
 from jindex._parse.keys import argument_for, index_key, index_like
 from jindex._parse.operands import Operands
@@ -61,8 +61,13 @@ def bind(
     program = program_for((request,), config.jax_enable_x64)
     if request.is_patch and isinstance(x, jax.Array):
         program = remembering(request, program)
-    if op == "get" and not (values or operands.values) and patchwork_of(x):
-        program = with_shortcut(request, program)
+    if (
+        op == "get"
+        and operands.staged
+        and not (values or operands.values)
+        and isinstance(x, jax.Array)
+    ):
+        program = functools.partial(read_window, request, program)
     return program, operands.values
 
 

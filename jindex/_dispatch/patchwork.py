@@ -6,13 +6,9 @@ window is still constant, and has no tangent to clear.
 
 import functools
 import math
-import weakref
-from collections import OrderedDict
 from typing import Any, NamedTuple
 
-import jax
-from jax.extend.core import get_opaque_trace_state
-
+from jindex._dispatch.notes import Notes, may_keep_notes
 from jindex._dispatch.program import Program, costs_in
 from jindex._lower.either import Choice
 from jindex._parse.entries import History
@@ -23,13 +19,10 @@ from jindex._plan.joins import Join, layout_for, skips_for_gradient
 from jindex._plan.patches import Patch, patch_of
 from jindex._plan.request import Request, fitted
 
-config: Any = jax.config
-
 
 class Patchwork(NamedTuple):
     """An array that is `base`, with `values` written to `patches` that do not overlap."""
 
-    trace: Any  # in another, these arrays would be captured in place of the one that they make
     base: Any
     is_blank: bool
     # If the array is constant outside some patches, those. They may be older than `base`.
@@ -44,23 +37,7 @@ class Patchwork(NamedTuple):
         return self.reads.issuperset(map(id, uses_of(x)))
 
 
-# By the id of a tracer, which cannot be hashed. An entry goes when its tracer does, but a trace
-# that ends in an error keeps its tracers.
-_REMEMBERED: OrderedDict[int, Patchwork] = OrderedDict()
-_MOST_REMEMBERED = 64
-
-
-def patchwork_of(x: Any) -> Patchwork | None:
-    work = _REMEMBERED.get(id(x))
-    return work if work and work.trace == get_opaque_trace_state() else None
-
-
-def remember(x: Any, work: Patchwork) -> None:
-    if id(x) not in _REMEMBERED:
-        weakref.finalize(x, _REMEMBERED.pop, id(x), None)
-    _REMEMBERED[id(x)] = work
-    if len(_REMEMBERED) > _MOST_REMEMBERED:
-        _REMEMBERED.popitem(last=False)
+PATCHWORKS: Notes[Patchwork] = Notes()
 
 
 def with_earlier_writes(request: Request, x: Any, value: Any, operands: Operands) -> Request:
@@ -86,21 +63,19 @@ def _run_and_remember(request: Request, program: Program, x: Any, value: Any, *r
     work = _extended(request, x, value)
     result = program(x, value, *rest)
     if work is not None:
-        _REMEMBERED.pop(id(x), None)
+        PATCHWORKS.drop(x)
         if request.join or skips_for_gradient(
             costs_in(request.setting), request.setting, work.patches
         ):
             work.choice.takes_shortcut = True
             work = work._replace(choice=Choice())
-        remember(result, work)
+        PATCHWORKS.keep(result, work)
     return result
 
 
 def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
-    costs, setting, trace = costs_in(request.setting), request.setting, get_opaque_trace_state()
-    # In shard_map the result's type depends on x. The leak checker would report what is kept here.
-    is_barred = jax.sharding.get_abstract_mesh().manual_axes or config.jax_check_tracer_leaks
-    if is_barred or not costs.joined_writes:
+    costs, setting = costs_in(request.setting), request.setting
+    if not (costs.joined_writes and may_keep_notes()):
         return None
     is_scalar = not (value.shape or setting.is_mapped)
     patch = patch_of(request.shape, fitted(request), request.op, is_scalar, is_stored_since(x))
@@ -108,8 +83,8 @@ def _extended(request: Request, x: Any, value: Any) -> Patchwork | None:
         return None
     is_tiny = setting.lanes * math.prod(request.shape) <= costs.joined_cell
     is_blank = is_tiny or setting.history is History.FILLED
-    fresh = Patchwork(trace, x, is_blank, () if constant_fill(x) is not None else None, Choice())
-    work = patchwork_of(x) or fresh
+    fresh = Patchwork(x, is_blank, () if constant_fill(x) is not None else None, Choice())
+    work = PATCHWORKS.about(x) or fresh
     if len(work.variable or work.patches) >= costs.joined_writes:
         work = fresh
     elif not (work.is_only_use(x) and all(map(patch.fits_beside, work.patches))):

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jindex._dispatch import sharding
 from jindex._dispatch.hazards import needs_fences
 from jindex._lower.check import Claim, check, tie
-from jindex._lower.cotangents import with_cotangent_fence
+from jindex._lower.cotangents import fenced, with_cotangent
 from jindex._lower.fences import materialised
 from jindex._lower.run import Context, claims, run, run_ops
 from jindex._parse.entries import Setting
@@ -73,8 +73,8 @@ def program_for(requests: tuple[Request, ...], x64: bool) -> Program:
     def marked(*arguments: Any) -> Any:
         results = program(*arguments)
         if len(tasks) == 1:
-            return with_cotangent_fence(results)
-        return [with_cotangent_fence(r) if f else r for f, r in zip(fences, results, strict=True)]
+            return with_cotangent(results, fenced)
+        return [with_cotangent(r, fenced) if f else r for f, r in zip(fences, results, strict=True)]
 
     return marked
 

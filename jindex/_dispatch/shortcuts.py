@@ -5,14 +5,15 @@ no gain unless the writes are dropped, and would keep them from working in place
 traced, and a later write chooses.
 """
 
-import functools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jindex._dispatch.patchwork import Patchwork, config, patchwork_of, remember
+from jindex._dispatch.joined_gradients import shared_by_reads
+from jindex._dispatch.notes import config
+from jindex._dispatch.patchwork import PATCHWORKS, Patchwork
 from jindex._dispatch.program import Program, costs_in, program_for
 from jindex._lower.either import either
 from jindex._lower.fences import barrier
@@ -26,23 +27,22 @@ from jindex._plan.patches import patch_of
 from jindex._plan.request import Request, fitted
 
 
-def with_shortcut(request: Request, program: Program) -> Program:
-    """`program`, a read with no operands, which also looks at the writes that made its array."""
-    size = request.setting.lanes * math.prod(request.shape)
-    is_large = is_at_least(size, costs_in(request.setting).shortcut_size)
-    # The proofs about an index do not look into the choice.
-    is_data = jnp.issubdtype(request.dtype, jnp.inexact)
-    return functools.partial(_read, request, program) if is_large and is_data else program
-
-
-def _read(request: Request, program: Program, x: Any) -> Any:
-    work = patchwork_of(x)
-    if not (work and work.is_only_use(x) and (found := _shortcut(request, work, x))):
-        return program(x)
+def read_window(request: Request, program: Program, x: Any) -> Any:
+    """`program(x)`, for a staged read with no operands."""
+    work = PATCHWORKS.about(x)
+    found = work and _may_gain(request) and work.is_only_use(x) and _shortcut(request, work, x)
+    usual = program(shared_by_reads(x, request.setting))
+    if not found:
+        return usual
     shortcut, work = found
-    usual = program(x)
-    remember(x, work._replace(reads=frozenset(map(id, uses_of(x)))))
+    PATCHWORKS.keep(x, work._replace(reads=frozenset(map(id, uses_of(x)))))
     return either(shortcut, usual, choice=work.choice)
+
+
+def _may_gain(request: Request) -> bool:
+    size = request.setting.lanes * math.prod(request.shape)
+    is_data = jnp.issubdtype(request.dtype, jnp.inexact)  # proofs would not see through the choice
+    return is_data and is_at_least(size, costs_in(request.setting).shortcut_size)
 
 
 def _shortcut(request: Request, work: Patchwork, x: Any) -> tuple[Any, Patchwork] | None:
@@ -50,7 +50,8 @@ def _shortcut(request: Request, work: Patchwork, x: Any) -> tuple[Any, Patchwork
     if window is None or jax.typeof(work.base) != jax.typeof(x):
         return None
     if all(map(window.fits_beside, work.patches)):
-        return _run(request._replace(setting=setting_of(work.base)), work.base), work
+        setting = setting_of(work.base)
+        return _run(request._replace(setting=setting), shared_by_reads(work.base, setting)), work
     for n, (patch, value) in enumerate(zip(work.patches, work.values, strict=True)):
         if patch.update == "set" and patch.holds(window) and value.dtype == x.dtype:
             if _is_worth_storing(request, value, n):

@@ -1,9 +1,10 @@
-"""Barriers that are placed in the backward pass, once the trace shows how a cotangent is made.
+"""Work on a cotangent that is done in the backward pass, once the trace shows how it is made.
 
-The primitive that asks for them is the identity. Autodiff moves it to the tangent, and transposes
-it away.
+The primitive that asks for it is the identity. Autodiff moves it to the tangent, and transposes it
+away.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,30 +15,38 @@ from jax.interpreters import ad, batching, mlir
 from jindex._parse.replay import with_work_stored
 from jindex._parse.tracers import is_batched
 
+Rewrite = Callable[[Any], Any]  # gives an array that is equal to its argument
 
-def with_cotangent_fence(array: jax.Array) -> jax.Array:
-    """`array`, whose cotangent has any costly work done in passes of its own."""
-    marked: jax.Array = _mark_p.bind(array, is_cotangent=False)
+
+def with_cotangent(array: jax.Array, rewrite: Rewrite) -> jax.Array:
+    marked: jax.Array = _mark_p.bind(array, rewrite=rewrite, is_cotangent=False)
     return marked
 
 
-def _fenced(cotangent: Any) -> Any:
-    if is_batched(cotangent):  # the batching rule gets the array that holds every lane
-        return _mark_p.bind(cotangent, is_cotangent=True)
+def fenced(cotangent: Any) -> Any:
+    """With any costly work done in passes of its own."""
     return with_work_stored(cotangent, lax.optimization_barrier)
 
 
-def _batched(arrays: Any, axes: Any, *, is_cotangent: bool) -> tuple[Any, int]:
-    return (_fenced if is_cotangent else with_cotangent_fence)(*arrays), axes[0]
+def _rewritten(cotangent: Any, rewrite: Rewrite) -> Any:
+    if is_batched(cotangent):  # the batching rule gets the array that holds every lane
+        return _mark_p.bind(cotangent, rewrite=rewrite, is_cotangent=True)
+    return rewrite(cotangent)
 
 
-_mark_p = Primitive("jindex_cotangent_fence")
+def _batched(arrays: Any, axes: Any, *, rewrite: Rewrite, is_cotangent: bool) -> tuple[Any, int]:
+    return (_rewritten if is_cotangent else with_cotangent)(arrays[0], rewrite), axes[0]
+
+
+_mark_p = Primitive("jindex_cotangent")
 _mark_p.def_impl(lambda array, **_: array)
 _mark_p.def_abstract_eval(lambda array, **_: array)
 batching.primitive_batchers[_mark_p] = _batched
-ad.primitive_jvps[_mark_p] = lambda arrays, tangents, **_: (
+ad.primitive_jvps[_mark_p] = lambda arrays, tangents, rewrite, **_: (
     *arrays,
-    with_cotangent_fence(*tangents),
+    with_cotangent(tangents[0], rewrite),
 )
-ad.primitive_transposes[_mark_p] = lambda cotangent, array, **_: [_fenced(cotangent)]
+ad.primitive_transposes[_mark_p] = lambda cotangent, array, rewrite, **_: [
+    _rewritten(cotangent, rewrite)
+]
 mlir.register_lowering(_mark_p, lambda ctx, array, **_: [array])

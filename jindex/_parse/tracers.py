@@ -168,3 +168,35 @@ def unwrapped(tracer: Any) -> tuple[Any, list[tuple[int, int]]]:
 def is_batched(tracer: Any) -> bool:
     """Whether the innermost transform that traces it is a `vmap`, which gives it an axis."""
     return getattr(tracer, "batch_dim", None) is not None
+
+
+def has_tangent(tracer: Any) -> bool:
+    """Whether autodiff traces it, directly or around a `vmap`."""
+    while hasattr(tracer, "batch_dim"):
+        tracer = tracer.val
+    return hasattr(tracer, "primal")
+
+
+def padded_terms(total: Any) -> tuple[list[tuple[tuple[range, ...], Any]], list[Any]]:
+    """The terms of a staged cotangent: arrays in zeros, each with its place, and the others."""
+    pieces, others, pending = [], [], [total]
+    while pending:
+        term = pending.pop()
+        eqn = getattr(term, "parent", None)
+        if eqn and eqn.primitive.name == "add_any":
+            pending += eqn.in_tracers
+        elif eqn and eqn.primitive.name == "pad" and _adds_zeros(eqn):
+            array, widths = eqn.in_tracers[0], eqn.params["padding_config"]
+            pairs = zip(widths, array.shape, strict=True)
+            pieces.append((tuple(range(low, low + n) for (low, _, _), n in pairs), array))
+        else:
+            others.append(term)
+    return pieces, others
+
+
+def _adds_zeros(eqn: Any) -> bool:
+    array, fill = eqn.in_tracers
+    is_zero = isinstance(fill.val, core.Literal) and fill.val.val == 0
+    widths = eqn.params["padding_config"]
+    is_around = all(low >= 0 <= high and not between for low, high, between in widths)
+    return bool(is_zero and is_around and array.size)

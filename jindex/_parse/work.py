@@ -18,7 +18,7 @@ from jindex._parse.tracers import (
 from jindex._parse.values import is_narrow
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
-_MARK = "jindex_cotangent_fence"
+_MARK = "jindex_cotangent"
 _SELECTING = {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
 _MOVING = REARRANGING | _SELECTING | {"jindex_tie", _MARK, EITHER}
 _ARITHMETIC = {"add_any", "convert_element_type", "integer_pow", "sqrt", "square"}

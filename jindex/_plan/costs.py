@@ -183,6 +183,7 @@ class Costs:
     # The transpose of a strided slice is interior padding, which divides and tests for every axis
     # of every element. From this size it is arranged to do less.
     arranged_gradient_size: float = ALWAYS
+    joined_gradient_size: float = ALWAYS
     repeated_step: float = 16  # a repeat computes the cotangent again for each place in a step
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
@@ -296,6 +297,10 @@ class Costs:
         """Whether XLA fuses the concatenation of such parts, and does not store each first."""
         long_rows = sum(shape[-1] >= self.short_run for shape in shapes)
         return len(shapes) <= self.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
+
+    def joins_gradient(self, parts: int, row: int, is_narrow: bool) -> bool:
+        """Whether a concatenation beats the sum of so many paddings, to rows of this length."""
+        return parts > 1 if is_narrow else parts > 2 and row > self.settled_row
 
     def unflattens(self, runs: tuple[Run, ...]) -> bool:
         """A grid that transposes its axis is no quicker than a gather, and is not vectorised."""
@@ -501,6 +506,7 @@ CPU = Costs(
 ONE_CPU = replace(
     CPU,
     joined_writes=256,
+    joined_gradient_size=1 << 12,
     shortcut_size=1 << 12,
     merged_points=1024,
     listed_size=1 << 13,

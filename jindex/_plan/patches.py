@@ -1,5 +1,6 @@
 """Constant windows of one array, and how it can be cut up into those that do not overlap."""
 
+import bisect
 import math
 from itertools import pairwise
 from typing import NamedTuple
@@ -87,17 +88,27 @@ def laid_out(whole: Box, boxes: dict[int, Box]) -> Layout | None:
     """Cut wherever no box is in the way, and again within each part. A pinwheel has no such cut."""
     if not boxes or whole in boxes.values():
         return next(iter(boxes), whole)
+    if not (cut := slabs_of(whole, boxes)):
+        return None
+    axis, slabs = cut
+    parts = [part for slab in slabs.items() if (part := laid_out(*slab)) is not None]
+    shapes = tuple(tuple(map(len, slab)) for slab in slabs)
+    return Cut(axis, tuple(parts), shapes) if len(parts) == len(slabs) else None
+
+
+def slabs_of(whole: Box, boxes: dict[int, Box]) -> tuple[int, dict[Box, dict[int, Box]]] | None:
+    """The first axis that can be cut where no box is in the way, and the boxes in each slab."""
     for axis, span in enumerate(whole):
-        spans = {box[axis] for box in boxes.values()}
-        edges = sorted({edge for s in (span, *spans) for edge in (s.start, s.stop)})
-        cuts = [edge for edge in edges if not any(s.start < edge < s.stop for s in spans)]
+        cuts = [span.start]
+        for start, stop in sorted((box[axis].start, box[axis].stop) for box in boxes.values()):
+            if start >= cuts[-1]:
+                cuts += [start, stop] if start > cuts[-1] else [stop]
+            cuts[-1] = max(cuts[-1], stop)
+        cuts += [span.stop] * (cuts[-1] < span.stop)
         if len(cuts) > 2:
-            slabs = [(*whole[:axis], range(*ends), *whole[axis + 1 :]) for ends in pairwise(cuts)]
-            parts = []
-            for slab in slabs:
-                inside = {n: box for n, box in boxes.items() if box[axis].start in slab[axis]}
-                if (part := laid_out(slab, inside)) is None:
-                    return None
-                parts.append(part)
-            return Cut(axis, tuple(parts), tuple(tuple(map(len, slab)) for slab in slabs))
+            inside: list[dict[int, Box]] = [{} for _ in cuts[1:]]
+            for n, box in boxes.items():
+                inside[bisect.bisect(cuts, box[axis].start) - 1][n] = box
+            slabs = ((*whole[:axis], range(*ends), *whole[axis + 1 :]) for ends in pairwise(cuts))
+            return axis, dict(zip(slabs, inside, strict=True))
     return None
