@@ -18,7 +18,7 @@ from jindex._parse.entries import Setting
 from jindex._parse.tracers import has_tangent, padded_terms
 from jindex._parse.values import is_narrow
 from jindex._plan.costs import Costs, is_at_least
-from jindex._plan.patches import Box, slabs_of
+from jindex._plan.patches import Box, Boxes, hull_of, layers_of, slabs_of
 
 MARKED: Notes[Any] = Notes()
 
@@ -35,26 +35,29 @@ def shared_by_reads(x: Any, setting: Setting) -> Any:
 
 
 def _joined(costs: Costs, cotangent: Any) -> Any:
-    pieces, others = padded_terms(cotangent)
-    if len(pieces) < 2:
+    if not is_at_least(cotangent.size, 1):  # a later vmap may have added a symbolic axis
         return cotangent
-    whole, dtype = tuple(map(range, cotangent.shape)), cotangent.dtype
-    boxes = {n: box for n, (box, _) in enumerate(pieces)}
+    boxes, arrays, terms = padded_terms(cotangent)
+    whole = tuple(map(range, cotangent.shape))
 
-    def summed(whole: Box, boxes: dict[int, Box]) -> jax.Array:
+    def pays(layer: Boxes) -> bool:
+        axis, slabs = slabs_of(hull_of(layer), layer) or (0, {})
+        parts, row = sum(map(bool, slabs.values())), math.prod(cotangent.shape[axis:])
+        return costs.joins_gradient(parts, row, is_narrow(cotangent.dtype))
+
+    def summed(whole: Box, boxes: Boxes) -> jax.Array:
         if not boxes:
-            return lax.full(tuple(map(len, whole)), 0, dtype)
-        if not (cut := slabs_of(whole, boxes)):
-            return functools.reduce(lax.add, (_padded(whole, *pieces[n]) for n in boxes))
-        return lax.concatenate([summed(*slab) for slab in cut[1].items()], cut[0])
+            return lax.full(tuple(map(len, whole)), 0, cotangent.dtype)
+        hull = hull_of(boxes)  # XLA may store each part, so the zeros around them are not one
+        if cut := slabs_of(hull, boxes):
+            parts = [summed(*slab) for slab in cut[1].items()]
+            return _padded(whole, hull, lax.concatenate(parts, cut[0]))
+        return functools.reduce(lax.add, (_padded(whole, boxes[n], arrays[n]) for n in boxes))
 
-    if not (cut := slabs_of(whole, boxes)):
+    layers = layers_of(dict(enumerate(boxes)))
+    if not any(map(pays, layers)):
         return cotangent
-    axis, slabs = cut
-    filled, row = sum(map(bool, slabs.values())), math.prod(cotangent.shape[axis:])
-    if not costs.joins_gradient(filled, row, is_narrow(dtype)):
-        return cotangent
-    return functools.reduce(lax.add, others, summed(whole, boxes))
+    return functools.reduce(lax.add, terms + [summed(whole, layer) for layer in layers])
 
 
 def _padded(whole: Box, box: Box, array: Any) -> jax.Array:

@@ -31,7 +31,7 @@ def fenced(cotangent: Any) -> Any:
 def _rewritten(cotangent: Any, rewrite: Rewrite) -> Any:
     if is_batched(cotangent):  # the batching rule gets the array that holds every lane
         return _mark_p.bind(cotangent, rewrite=rewrite, is_cotangent=True)
-    return rewrite(cotangent)
+    return cotangent if isinstance(cotangent, ad.Zero) else rewrite(cotangent)
 
 
 def _batched(arrays: Any, axes: Any, *, rewrite: Rewrite, is_cotangent: bool) -> tuple[Any, int]:

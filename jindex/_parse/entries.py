@@ -77,7 +77,6 @@ class Setting(NamedTuple):
     is_linearised: bool = False  # a gradient is being staged
     is_gradient_fused: bool = False  # into that of the elementwise work that made x
     slices: int = 0  # that earlier reads have taken from x, under that gradient
-    is_stored_since: bool = False  # some work since the last of them has a kernel of its own
     is_x_constant: bool = False  # of a write's inputs, only the value has a tangent
     lanes: int = 1  # vmap puts so many rows in front of x, which makes every axis an inner one
     is_mapped: bool = False  # vmap batches x, the value or the index

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
@@ -43,7 +43,6 @@ def setting_of(
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
     is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
     is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
-    slices = list(filter(is_slice, uses_of(stacked))) if is_linearised and not is_write else []
     given, value_lanes = unwrapped(value)
     steps = [] if access == "slice" else fused_steps(stacked)
     return Setting(
@@ -59,8 +58,7 @@ def setting_of(
         may_loop=is_plain and not jax.sharding.get_abstract_mesh().manual_axes,
         is_transposed="JaxprTrace" in running,
         is_linearised=is_linearised,
-        slices=len(slices),
-        is_stored_since=bool(slices) and any(map(stores, _since(slices[-1], stacked))),
+        slices=sum(map(is_slice, uses_of(stacked))) if is_linearised and not is_write else 0,
         lanes=count if are_rows and not is_index_mapped else 1,
         is_mapped=is_index_mapped or bool(lanes or value_lanes),
         is_index_used=any(index.shape and uses_of(index) for index in operands),
@@ -140,15 +138,12 @@ def _history(x: Any) -> History:
     return History.UNTOUCHED if _is_argument(x) and not uses_of(x) else History.USED
 
 
-def _since(eqn: Any, array: Any) -> Iterator[Any]:
-    return itertools.takewhile(lambda e: e is not eqn, reversed(recent_equations(array._trace)))
-
-
 def is_stored_since(array: Any) -> bool:
     """Whether some work since `array` was computed has a kernel of its own."""
     array, _ = unwrapped(array)
     eqn = getattr(array, "parent", None)
-    return bool(eqn) and any(map(stores, _since(eqn, array)))
+    recent = reversed(recent_equations(array._trace) if eqn else [])
+    return any(map(stores, itertools.takewhile(lambda later: later is not eqn, recent)))
 
 
 def uses_of(array: Any) -> list[Any]:

@@ -177,9 +177,9 @@ def has_tangent(tracer: Any) -> bool:
     return hasattr(tracer, "primal")
 
 
-def padded_terms(total: Any) -> tuple[list[tuple[tuple[range, ...], Any]], list[Any]]:
-    """The terms of a staged cotangent: arrays in zeros, each with its place, and the others."""
-    pieces, others, pending = [], [], [total]
+def padded_terms(total: Any) -> tuple[list[tuple[range, ...]], list[Any], list[Any]]:
+    """The terms of a staged cotangent: the places of some arrays in zeros, those, and the rest."""
+    places, arrays, others, pending = [], [], [], [total]
     while pending:
         term = pending.pop()
         eqn = getattr(term, "parent", None)
@@ -188,10 +188,11 @@ def padded_terms(total: Any) -> tuple[list[tuple[tuple[range, ...], Any]], list[
         elif eqn and eqn.primitive.name == "pad" and _adds_zeros(eqn):
             array, widths = eqn.in_tracers[0], eqn.params["padding_config"]
             pairs = zip(widths, array.shape, strict=True)
-            pieces.append((tuple(range(low, low + n) for (low, _, _), n in pairs), array))
+            places.append(tuple(range(low, low + n) for (low, _, _), n in pairs))
+            arrays.append(array)
         else:
             others.append(term)
-    return pieces, others
+    return places, arrays, others
 
 
 def _adds_zeros(eqn: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Whether XLA updates a constant window of x, or of its gradient, in place or in a pass.
+"""Whether XLA updates a constant window of x in place or in a pass.
 
 It works in place if it cannot see the start, and in a pass with threads if the update reads x.
 """
@@ -31,23 +31,10 @@ def in_place(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire |
     if b.requires_grad:  # a constant window has the better transpose
         b.is_for_tangents = True
         return geometry
-    return hidden(geometry)
+    return _hidden(geometry)
 
 
-def adds_gradient_in_place(b: Builder, x: Wire, geometry: Geometry) -> bool:
-    """Whether a read is a step of an unrolled loop, whose gradient would be a pass over all of x.
-
-    With nothing stored between the steps, XLA would redo them all for each step's kernel.
-    """
-    setting, size, selected = b.setting, math.prod(x.shape), geometry.selection.size
-    is_large = is_at_least(size, b.costs.hidden_size)
-    is_thin = is_large and b.costs.is_thin(size, selected)
-    is_step = b.requires_grad and setting.slices > 1 and setting.is_stored_since
-    is_plain = not (setting.is_mapped or x.is_narrow)  # or the scatter would copy or convert x
-    return is_step and is_thin and is_plain and _is_constant_block(geometry)
-
-
-def hidden(geometry: Geometry) -> Geometry:
+def _hidden(geometry: Geometry) -> Geometry:
     # With the inner starts known, work that is fused with the write is still vectorised.
     first = geometry.cuts[0]
     coordinates, start = list(geometry.selection.coordinates), geometry.starts[first]

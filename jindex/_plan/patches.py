@@ -10,6 +10,7 @@ from jindex._parse.entries import Shape
 from jindex._plan.geometry import Geometry, folded_shape, folded_window, moves, survey
 
 Box = tuple[range, ...]  # positions along each axis
+Boxes = dict[int, Box]
 
 
 class Patch(NamedTuple):
@@ -84,7 +85,7 @@ def padded_shape(shape: Shape, geometry: Geometry) -> Shape:
     return tuple(n + -n % step for n, step in zip(shape, geometry.steps, strict=True))
 
 
-def laid_out(whole: Box, boxes: dict[int, Box]) -> Layout | None:
+def laid_out(whole: Box, boxes: Boxes) -> Layout | None:
     """Cut wherever no box is in the way, and again within each part. A pinwheel has no such cut."""
     if not boxes or whole in boxes.values():
         return next(iter(boxes), whole)
@@ -96,7 +97,7 @@ def laid_out(whole: Box, boxes: dict[int, Box]) -> Layout | None:
     return Cut(axis, tuple(parts), shapes) if len(parts) == len(slabs) else None
 
 
-def slabs_of(whole: Box, boxes: dict[int, Box]) -> tuple[int, dict[Box, dict[int, Box]]] | None:
+def slabs_of(whole: Box, boxes: Boxes) -> tuple[int, dict[Box, Boxes]] | None:
     """The first axis that can be cut where no box is in the way, and the boxes in each slab."""
     for axis, span in enumerate(whole):
         cuts = [span.start]
@@ -106,9 +107,30 @@ def slabs_of(whole: Box, boxes: dict[int, Box]) -> tuple[int, dict[Box, dict[int
             cuts[-1] = max(cuts[-1], stop)
         cuts += [span.stop] * (cuts[-1] < span.stop)
         if len(cuts) > 2:
-            inside: list[dict[int, Box]] = [{} for _ in cuts[1:]]
+            inside: list[Boxes] = [{} for _ in cuts[1:]]
             for n, box in boxes.items():
                 inside[bisect.bisect(cuts, box[axis].start) - 1][n] = box
             slabs = ((*whole[:axis], range(*ends), *whole[axis + 1 :]) for ends in pairwise(cuts))
             return axis, dict(zip(slabs, inside, strict=True))
     return None
+
+
+def hull_of(boxes: Boxes) -> Box:
+    axes = zip(*boxes.values(), strict=True)
+    return tuple(range(min(s.start for s in on), max(s.stop for s in on)) for on in axes)
+
+
+def layers_of(boxes: Boxes) -> list[Boxes]:
+    """Groups of boxes that, along the axis where they differ most, either coincide or are apart."""
+    spans = [set(on) for on in zip(*boxes.values(), strict=True)]
+    if not spans:
+        return []
+    axis = max(range(len(spans)), key=lambda axis: len(spans[axis]))
+    ends: list[int] = []
+    places = {}
+    for span in sorted(spans[axis], key=lambda span: (span.start, span.stop)):
+        places[span] = place = next(
+            (n for n, end in enumerate(ends) if end <= span.start), len(ends)
+        )
+        ends[place : place + 1] = [span.stop]
+    return [{n: b for n, b in boxes.items() if places[b[axis]] == at} for at in range(len(ends))]

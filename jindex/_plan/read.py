@@ -12,9 +12,8 @@ from jindex._normalise.selection import Selection
 from jindex._parse.entries import DType
 from jindex._plan import ops
 from jindex._plan.builder import Builder, Wire, accumulator
-from jindex._plan.gather_read import gather, read_points, stores_index
+from jindex._plan.gather_read import read_points, stores_index
 from jindex._plan.geometry import survey
-from jindex._plan.in_place import adds_gradient_in_place, hidden
 from jindex._plan.patterns import grids_read, pieces
 from jindex._plan.runs import lengthened_read
 from jindex._plan.spread import spread
@@ -94,9 +93,6 @@ def _elements(b: Builder, x: Wire, selection: Selection) -> Wire:
         return b.reshape(data, selection.shape).along(axes)
     x, selection = tiled(b, b.reshape(x, selection.source_shape), selection)
     geometry = survey(selection)
-    if adds_gradient_in_place(b, x, geometry):
-        b.is_for_tangents = True
-        return b.arrange(gather(b, x, hidden(geometry), ()), axes, selection.shape)
     # vmap makes a gather of a traced window in any case.
     if not (geometry.moving or stores_index(b, geometry.address(()))):
         b.fences_cotangent |= pads_in_branch(b, x, geometry)
