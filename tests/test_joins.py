@@ -12,7 +12,8 @@ from jax import lax
 from numpy import s_
 
 import jindex as jx
-from jindex._dispatch import patchwork
+from jindex._dispatch.notes import MOST_NOTES
+from jindex._dispatch.patchwork import PATCHWORKS
 from jindex._plan.costs import LOOPING
 from tests.support import (
     assert_same,
@@ -22,6 +23,7 @@ from tests.support import (
     randomised,
     temporary_bytes,
 )
+from tests.tilings import is_joined, spelled, tiling
 
 COLUMNS = [s_[:, k] for k in range(3)]
 UPDATES = {"set": lambda _, new: new, "add": np.add, "multiply": np.multiply, "max": np.maximum}
@@ -45,37 +47,6 @@ def assigned(x, indices, values, updates=("set",)):
     for index, value, update in zip(indices, values, itertools.cycle(updates)):
         x[index] = UPDATES[update](x[index], value)
     return x
-
-
-def is_joined(function, *arguments):
-    text = jax.jit(function).lower(*arguments).as_text()
-    return "concatenate" in text and "update_slice" not in text and "scatter" not in text
-
-
-def tiling(rng, box):
-    """Ranges that tile a box: by cuts, or by steps."""
-    axis = rng.int(0, len(box) - 1)
-    span = box[axis]
-    if len(span) < 2 or rng.chance(0.15):
-        return [box]
-    if rng.chance(0.25):
-        step = rng.int(2, min(3, len(span)))
-        spans = [span[k::step] for k in range(step)]
-    elif rng.chance(0.3):
-        spans = [span[k : k + 1] for k in range(len(span))]
-    else:
-        cut = rng.int(1, len(span) - 1)
-        spans = [span[:cut], span[cut:]]
-    parts = [(*box[:axis], s, *box[axis + 1 :]) for s in spans]
-    return parts if len(parts) > 3 else [tile for part in parts for tile in tiling(rng, part)]
-
-
-def spelled(rng, span):
-    if len(span) == 1 and rng.chance(0.7):
-        return span[0]
-    if rng.chance(0.2):
-        return slice(span[-1], span[0] - 1 if span[0] else None, -span.step)
-    return slice(span.start, span[-1] + 1, span.step)
 
 
 def random_writes(rng, dtype, updates):
@@ -213,7 +184,7 @@ def test_the_rows_of_an_unrolled_loop_are_not_held_until_its_end():
     assert temporary_bytes(function, V, jnp.eye(100)) <= 4 * V.nbytes
 
 
-def test_an_array_that_is_read_between_writes_is_written_in_place():
+def test_a_small_array_that_is_read_between_writes_is_written_in_place():
     def function(x):
         for k in range(3):
             x = jx.setitem(x, s_[:, k], jx.getitem(x, s_[:, k - 1]) + 1)
@@ -328,7 +299,7 @@ def test_plan_shows_the_join():
 @pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.jacfwd, jax.jacrev])
 def test_no_tracer_outlives_its_trace(transform):
     function = transform(lambda v: written(jnp.zeros(3), range(3), [v.sum(), 1, 2]))
-    remembered = functools.partial(set, patchwork._REMEMBERED)
+    remembered = functools.partial(set, PATCHWORKS.by_id)
     before = remembered()
     jax.jit(function)(V)
     gc.collect()
@@ -338,7 +309,7 @@ def test_no_tracer_outlives_its_trace(transform):
 
 
 def test_failed_traces_are_forgotten_in_the_end():
-    for _ in range(patchwork._MOST_REMEMBERED + 5):
+    for _ in range(MOST_NOTES + 5):
         with pytest.raises(IndexError):
             jax.eval_shape(lambda v: written(jnp.zeros(3), [0, 3], [v, v]), 1.0)
-    assert len(patchwork._REMEMBERED) <= patchwork._MOST_REMEMBERED
+    assert len(PATCHWORKS.by_id) <= MOST_NOTES

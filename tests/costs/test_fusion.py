@@ -103,8 +103,16 @@ def test_dozens_of_thin_reads_get_no_kernel_each():
     assert not is_gradient_fenced(lambda x: sum(jnp.tanh(jx.getitem(x, k)) for k in range(40)))
 
 
-@pytest.mark.parametrize("index", [lambda t: t, lambda t: s_[:, 3 * t], lambda t: s_[t, None, 5:]])
-def test_an_unrolled_loop_adds_each_steps_gradient_in_place(index):
+@pytest.mark.parametrize(
+    ("index", "layers"),
+    [
+        (lambda t: t, 1),
+        (lambda t: s_[:, 3 * t], 1),
+        (lambda t: s_[t, None, 5:], 1),
+        (lambda t: s_[t : t + 3], 3),
+    ],
+)
+def test_an_unrolled_loop_concatenates_the_gradients_of_its_steps(index, layers):
     def loss(get, x):
         state = 0.0
         for t in range(20):
@@ -113,8 +121,8 @@ def test_an_unrolled_loop_adds_each_steps_gradient_in_place(index):
 
     ours, theirs = (jax.grad(functools.partial(loss, g)) for g in (jx.getitem, operator.getitem))
     close(jax.jit(ours)(X), jax.jit(theirs)(X))
-    names = primitives(ours, X)
-    assert (names.count("pad"), names.count("scatter-add"), names.count("gather")) == (2, 18, 0)
+    text = jax.jit(ours).lower(X).as_text()
+    assert text.count("stablehlo.concatenate") >= layers >= text.count("stablehlo.pad")
 
 
 @needs_barriers
