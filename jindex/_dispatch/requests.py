@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
+from jindex._dispatch.overlaps import overlap_of
 from jindex._dispatch.patchwork import with_earlier_writes
 from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
@@ -102,6 +103,7 @@ def make_request(
     request = request._replace(
         setting=setting,
         hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),
+        overlap=overlap_of(x, values[0] if values and op not in READS else None, _are_basic(links)),
         checked=() if options.may_cut else earlier_checks(indices, operands),
     )
     is_constant_write = op not in READS and values and operands.staged and not indices
@@ -111,8 +113,11 @@ def make_request(
 def _access(op: str, links: tuple[Link, ...]) -> Access:
     if op not in READS:
         return "sum" if op in SUMS else "write"
-    are_basic = (type(n) is IndexLink and not any(map(array_shape, n.entries)) for n in links)
-    return "slice" if all(are_basic) else "gather"
+    return "slice" if _are_basic(links) else "gather"
+
+
+def _are_basic(links: tuple[Link, ...]) -> bool:
+    return all(type(n) is IndexLink and not any(map(array_shape, n.entries)) for n in links)
 
 
 def _prefers_pass(x: Any, size: int, selected: int, row: int) -> bool:

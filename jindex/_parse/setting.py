@@ -8,7 +8,14 @@ from typing import Any, Literal
 import jax
 
 from jindex._parse.entries import Dim, History, Setting, Stencil
-from jindex._parse.tracers import EITHER, inputs_of, recent_equations, transforms, unwrapped
+from jindex._parse.tracers import (
+    EITHER,
+    REARRANGING,
+    inputs_of,
+    recent_equations,
+    transforms,
+    unwrapped,
+)
 from jindex._parse.work import (
     ancestry,
     are_costly,
@@ -19,6 +26,7 @@ from jindex._parse.work import (
     is_cheap,
     is_gather,
     is_slice,
+    parts_of,
     size_of,
     stores,
 )
@@ -26,6 +34,8 @@ from jindex._parse.work import (
 Access = Literal["slice", "gather", "write", "sum"]
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"copy", "jindex_tie", "reshape", EITHER})
+_VIEWING = REARRANGING | _RELABELLING | {"convert_element_type", "slice", "stop_gradient"}
+_LOOPS = ("scan", "fori_loop", "while_body")
 
 
 def setting_of(
@@ -41,7 +51,7 @@ def setting_of(
     are_rows = isinstance(count, int) and all(axis == 0 for _, axis in lanes)
     running = transforms()
     is_plain = {"BatchTrace", "JVPTrace", "JaxprTrace"}.isdisjoint(running)
-    is_outermost = _traced_for(stacked) == "jit" and running.count("DynamicJaxprTrace") == 1
+    is_outermost = _is_outermost(stacked)
     is_linearised = {"LinearizeTrace", "DynamicJaxprTrace"}.issubset(running)
     given, value_lanes = unwrapped(value)
     steps = [] if access == "slice" else fused_steps(stacked)
@@ -100,7 +110,7 @@ def is_stale(array: Any, is_large: _IsLarge) -> bool:
 
 def is_loaded_in_loop(array: Any, is_large: _IsLarge) -> bool:
     """Whether the body of a loop reads `array` from a large one."""
-    is_in_loop = _traced_for(unwrapped(array)[0]) in ("scan", "fori_loop", "while_body")
+    is_in_loop = _traced_for(unwrapped(array)[0]) in _LOOPS
     return is_in_loop and bool(_sources(array, is_large))
 
 
@@ -112,6 +122,24 @@ def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
         return not is_large(size_of(source), size_of(array))
 
     return [a for eqn in ancestry(array, is_small) for a in inputs_of(eqn) if not is_small(a)]
+
+
+def may_be_reshaped(array: Any) -> bool:
+    """Whether it may share its buffer with an array of another shape, as far as the trace shows."""
+    array, _ = unwrapped(array)
+    while (eqn := getattr(array, "parent", None)) and eqn.primitive.name in ("jindex_tie", EITHER):
+        array = eqn.in_tracers[-1]
+    if not eqn:
+        return hasattr(array, "parent") and not (
+            _is_outermost(array) or _traced_for(array) in _LOOPS
+        )
+    last = [part.primitive.name for part in parts_of(eqn)][-1:]
+    is_whole = any(size_of(source) == array.size for source in eqn.in_tracers)
+    return is_whole and (len(eqn.outvars) > 1 or _VIEWING.issuperset(last))
+
+
+def _is_outermost(x: Any) -> bool:
+    return _traced_for(x) == "jit" and transforms().count("DynamicJaxprTrace") == 1
 
 
 def _traced_for(x: Any) -> str | None:

@@ -470,6 +470,7 @@ def _is_static(*sizes: Dim) -> bool:
 # Older XLA drops barriers before it fuses, though it cannot see through a cond. It also scatters
 # half precision through float32, and does not compile a loop of scatters into one kernel.
 _IS_NEW_XLA = jax.__version_info__ >= (0, 12, 2)
+FUSES_OVERLAPS = not _IS_NEW_XLA  # which gives wrong results; see `_dispatch/overlaps.py`
 
 PLAIN = Costs()
 CPU = Costs(

@@ -1,0 +1,37 @@
+"""Values that are stored before a write, because older XLA would read them as it overwrites them.
+
+It updates a window in place, and knows not to fuse a read of the same array into that. But it does
+not see that a reshaped array is the same. Then elements that are already written are read as old.
+"""
+
+from typing import Any
+
+from jindex._parse.entries import Overlap
+from jindex._parse.setting import may_be_reshaped
+from jindex._parse.tracers import staged_value
+from jindex._plan import ops
+from jindex._plan.costs import FUSES_OVERLAPS
+from jindex._plan.plan import Plan
+
+
+def overlap_of(x: Any, value: Any, is_basic: bool) -> Overlap:
+    if not (FUSES_OVERLAPS and staged_value(value)):
+        return Overlap.NEVER
+    return Overlap.ALWAYS if may_be_reshaped(x) or not is_basic else Overlap.IF_DISGUISED
+
+
+def stores_value(overlap: Overlap, plan: Plan) -> bool:
+    if overlap is Overlap.NEVER or not any(map(_updates_window, plan.ops)):
+        return False
+    return overlap is Overlap.ALWAYS or any(map(_disguises, plan.ops))
+
+
+def _updates_window(op: ops.Op) -> bool:
+    if isinstance(op, ops.Scatter):  # XLA makes one with a single point such an update
+        return all(length == 1 for length in op.at.points_shape)
+    return isinstance(op, ops.ViewCopy | ops.Overwrite | ops.AddWindow)
+
+
+def _disguises(op: ops.Op) -> bool:
+    is_reshape = isinstance(op, ops.Reshape | ops.Transpose) and op.inputs == ("x",)
+    return is_reshape or isinstance(op, ops.Flip)
