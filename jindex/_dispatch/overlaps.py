@@ -8,7 +8,7 @@ from typing import Any
 
 from jindex._parse.entries import Overlap
 from jindex._parse.setting import may_be_reshaped
-from jindex._parse.tracers import staged_value
+from jindex._parse.tracers import staged_value, transforms
 from jindex._plan import ops
 from jindex._plan.costs import FUSES_OVERLAPS
 from jindex._plan.plan import Plan
@@ -17,7 +17,9 @@ from jindex._plan.plan import Plan
 def overlap_of(x: Any, value: Any, is_basic: bool) -> Overlap:
     if not (FUSES_OVERLAPS and staged_value(value)):
         return Overlap.NEVER
-    return Overlap.ALWAYS if may_be_reshaped(x) or not is_basic else Overlap.IF_DISGUISED
+    # In forward mode the tangent is written too, and that of `jacfwd` is a reshaped identity.
+    is_plain = is_basic and not may_be_reshaped(x) and "JVPTrace" not in transforms()
+    return Overlap.IF_DISGUISED if is_plain else Overlap.ALWAYS
 
 
 def stores_value(overlap: Overlap, plan: Plan) -> bool:

@@ -1,0 +1,48 @@
+"""A write whose value is read from the same memory, under another shape."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import s_
+
+import jindex as jx
+from jindex._plan.costs import LOOPING
+from tests.support import assert_same, forced
+
+# With each of these, JAX 0.10 reads some elements of the value after it has overwritten them.
+WRITES = [
+    ((4, 4, 4), (16, 4), s_[:, 2:, 2:], s_[13:29]),
+    ((6, 4, 4), (96,), s_[1:, :, 1:], s_[3:63]),
+    ((4, 12), (48,), s_[::-1, 1:], s_[2:46]),
+    ((6, 4, 4), (6, 16), s_[:, 1, ::-1], s_[1:25]),
+    ((28, 4, 4), (448,), s_[27], s_[:431:-1]),
+    ((8, 6), (48,), s_[[1, 2, 3]], s_[3:21]),
+]
+WAYS = {
+    "directly": lambda put, x, value: put(x, value),
+    "in a jitted function": lambda put, x, value: jax.jit(put)(x, value),
+    "under vmap": lambda put, x, value: jax.vmap(put)(x[None], value[None])[0],
+    "in a checkpoint": lambda put, x, value: jax.checkpoint(put)(x, value),
+    "as a tangent": lambda put, *tangents: jax.jvp(
+        put, tuple(map(jnp.ones_like, tangents)), tangents
+    )[1],
+}
+
+
+@pytest.mark.parametrize(("shape", "stored", "index", "source"), WRITES)
+@pytest.mark.parametrize("way", WAYS)
+def test_the_value_is_read_before_it_is_overwritten(shape, stored, index, source, way):
+    y = np.arange(math.prod(shape), dtype=np.float32).reshape(stored)
+    expected = y.reshape(shape).copy()
+    window = expected[index].shape
+    expected[index] = -y.ravel()[source].reshape(window)
+
+    def function(y):
+        value = -y.ravel()[source].reshape(window)
+        return WAYS[way](lambda x, value: jx.setitem(x, index, value), y.reshape(shape), value)
+
+    with forced(LOOPING):
+        assert_same(jax.jit(function)(y), expected)
