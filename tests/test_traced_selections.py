@@ -91,6 +91,25 @@ def test_count_sum_and_mean(links, rng):
     np.testing.assert_allclose(mean, expected / ids.size if ids.size else np.nan, rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(7,), (7, 3), (3, 7), (7, 40)])
+@pytest.mark.parametrize("view", [np.s_[:4], np.s_[1:5], np.s_[:-1], np.s_[3::-1], np.s_[::2]])
+def test_a_mask_of_part_of_an_axis_leaves_the_rest_alone(shape, view):
+    x = np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+    rows = (slice(None),) * shape.index(7)
+    chain = [(*rows, view), (*rows, np.arange(len(range(7)[view])) != 1)]
+    ids = oracle.places(shape, chain)
+    value = -x.ravel()[ids]
+
+    def function(chain, x):
+        selected = select(x, chain)
+        return selected.set(0), selected.add(value), selected.sum()
+
+    expected = oracle.update(x, ids, "set", np.float32(0)), oracle.update(x, ids, "add", value)
+    for way, traced in (("eager", {}), ("constant", {}), ("jit", {"masks": True}), ("jit", TRACED)):
+        results = run(way, function, chain, x, **traced)
+        jax.tree.map(assert_same, results, (*expected, -value.sum()))
+
+
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
 def test_one_compile_serves_every_pair_of_bounds(step):
     @jax.jit

@@ -7,6 +7,8 @@ and sums but not reads.
 from collections.abc import Callable
 from dataclasses import replace
 
+from jax.core import min_dim
+
 from jindex._normalise.expressions import (
     Affine,
     Clip,
@@ -21,6 +23,7 @@ from jindex._normalise.expressions import (
     reduced,
 )
 from jindex._normalise.selection import Selection
+from jindex._parse.entries import Dim
 from jindex._plan.geometry import survey
 
 # Given a result axis, and the length that it would get, whether a mask may be spread there.
@@ -41,8 +44,9 @@ def spread(
         (axis,) = coordinate.axes
         if not selection.moves_once(axis):
             continue
-        length, atom = selection.source_shape[source], coordinate.atom
+        atom = coordinate.atom
         if isinstance(atom, Lookup) and isinstance(atom.table, Trues):
+            length = _masked_length(selection, source, atom.table)
             if atom.at == (along(axis),) and over_masks(axis, length):
                 spread_out, old_positions[axis] = _over_mask(spread_out, source, axis, atom.table)
         elif _may_poke_out(selection, source, axis) and over_slices(axis):
@@ -51,11 +55,16 @@ def spread(
     return (selection, {}) if survey(spread_out).points else (spread_out, old_positions)
 
 
+def _masked_length(selection: Selection, source: int, trues: Trues) -> Dim:
+    """After an earlier index such as `x[:4]`, the mask covers only the start of the axis."""
+    return min_dim(selection.source_shape[source], trues.shape[0])
+
+
 def _over_mask(
     selection: Selection, source: int, axis: int, trues: Trues
 ) -> tuple[Selection, Affine]:
     rank = of(Lookup(Ranks(trues.mask), (along(axis),)))
-    length, capacity = selection.source_shape[source], selection.shape[axis]
+    length, capacity = _masked_length(selection, source, trues), selection.shape[axis]
     counted = Within(along(axis), Count(trues.mask))
     others = replace(selection, in_length=tuple(c for c in selection.in_length if c != counted))
     conditions = [is_true(trues.mask, along(axis))]
