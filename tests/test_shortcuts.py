@@ -124,7 +124,8 @@ def test_writes_that_are_not_joined_stay_in_place():
 
     x = np.zeros((100, 1000), np.float32)
     assert "jindex_either" in str(jax.make_jaxpr(function)(x))
-    assert temporary_bytes(lambda x: lax.fori_loop(0, 9, lambda _, x: function(x), x), x) < 16_000
+    if LOOPING.fence == "barrier":  # older XLA copies x in such a loop in any case
+        assert temporary_bytes(lambda x: lax.fori_loop(0, 9, lambda _, x: function(x), x), x) < 9999
 
 
 @pytest.mark.parametrize("program", [leapfrog, neighbours])

@@ -6,6 +6,8 @@ reads here share one marked x. In the backward pass the mark finds that sum, and
 
 import functools
 import math
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,22 +17,25 @@ from jindex._dispatch.notes import Notes, may_keep_notes
 from jindex._dispatch.program import costs_in
 from jindex._lower.cotangents import with_cotangent
 from jindex._parse.entries import Setting
-from jindex._parse.tracers import has_tangent, padded_terms
+from jindex._parse.tracers import may_get_tangent, padded_terms
 from jindex._parse.values import is_narrow
 from jindex._plan.costs import Costs, is_at_least
 from jindex._plan.patches import Box, Boxes, hull_of, layers_of, slabs_of
 
-MARKED: Notes[Any] = Notes()
+MARKED: Notes[Callable[[], Any]] = Notes()
 
 
 def shared_by_reads(x: Any, setting: Setting) -> Any:
     """`x`, for a read of a constant window."""
     costs = costs_in(setting)
     is_large = is_at_least(setting.lanes * math.prod(x.shape), costs.joined_gradient_size)
-    if not (setting.is_linearised and is_large and has_tangent(x) and may_keep_notes()):
+    if not (setting.is_linearised and is_large and may_get_tangent(x) and may_keep_notes()):
         return x
-    if (marked := MARKED.about(x)) is None:
-        MARKED.keep(x, marked := with_cotangent(x, functools.partial(_joined, costs)))
+    if (recall := MARKED.about(x)) and (marked := recall()) is not None:
+        return marked
+    marked = with_cotangent(x, functools.partial(_joined, costs))
+    # A staged array holds x, and is itself held by the reads that use it.
+    MARKED.keep(x, weakref.ref(marked) if hasattr(marked, "parent") else lambda: marked)
     return marked
 
 

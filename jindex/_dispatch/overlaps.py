@@ -22,10 +22,13 @@ def overlap_of(x: Any, value: Any, is_basic: bool) -> Overlap:
     return Overlap.IF_DISGUISED if is_plain else Overlap.ALWAYS
 
 
-def stores_value(overlap: Overlap, plan: Plan) -> bool:
-    if overlap is Overlap.NEVER or not any(map(_updates_window, plan.ops)):
-        return False
-    return overlap is Overlap.ALWAYS or any(map(_disguises, plan.ops))
+def stores_value(overlap: Overlap, plain: Plan, functional: Plan) -> bool:
+    if overlap is Overlap.ALWAYS:
+        return any(map(_updates_window, plain.ops + functional.ops))
+    plans = [plain] if functional.is_for_tangents else [plain, functional]
+    return overlap is Overlap.IF_DISGUISED and any(
+        any(map(_updates_window, plan.ops)) and any(map(_disguises, plan.ops)) for plan in plans
+    )
 
 
 def _updates_window(op: ops.Op) -> bool:

@@ -84,7 +84,7 @@ def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
     fenced = request.hazards if needs_fences(plain) else frozenset()
-    if any(stores_value(request.overlap, plan) for plan in (plain, functional)):
+    if stores_value(request.overlap, plain, functional):
         fenced |= {VALUE}
     out_sharding = request.options.out_sharding
     return Task(plain, functional, has_value, request.op, out_sharding, fenced, request)

@@ -86,7 +86,7 @@ def _lanes(array: Any) -> int:
 def _stencil(value: Any, x: Any) -> Stencil:
     """Whether `value` is computed, elementwise, from reads of `x`, and by what."""
     steps = [] if value is x else ancestry(value, lambda a: a is not x and size_of(a) == value.size)
-    reads = sum(any(source is x for source in eqn.in_tracers) for eqn in steps)
+    reads = sum(any(source is x for source in inputs_of(eqn)) for eqn in steps)
     if reads > 1:
         return Stencil.SIMPLE if are_simple(steps) else Stencil.COSTLY
     if reads:
@@ -102,7 +102,7 @@ def is_stale(array: Any, is_large: _IsLarge) -> bool:
     return bool(sources) and any(
         size_of(result) == used.size and result.aval.dtype == used.dtype
         for eqn in recent_equations(unwrapped(array)[0]._trace)
-        for used in eqn.in_tracers
+        for used in inputs_of(eqn)
         if id(used) in sources
         for result in eqn.outvars
     )
@@ -177,4 +177,4 @@ def is_stored_since(array: Any) -> bool:
 def uses_of(array: Any) -> list[Any]:
     array, _ = unwrapped(array)
     recent = recent_equations(array._trace) if hasattr(array, "parent") else []
-    return [eqn for eqn in recent if any(used is array for used in eqn.in_tracers)]
+    return [eqn for eqn in recent if any(used is array for used in inputs_of(eqn))]

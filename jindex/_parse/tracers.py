@@ -18,6 +18,7 @@ with jax.core.eval_context():
 
 MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
 REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
+MARK = "jindex_cotangent"
 EITHER = "jindex_either"  # of two equal arrays
 
 # Calls into JAX's own functions that say more by their names than by their bodies.
@@ -56,8 +57,13 @@ def recent_equations(trace: Any = None) -> list[Any]:
 
 
 def inputs_of(eqn: Any) -> list[Any]:
-    """Without a shortcut, which may not be taken."""
-    return list(eqn.in_tracers[eqn.primitive.name == EITHER :])
+    """Without a shortcut, which may not be taken, and without marks for the backward pass."""
+    return list(map(_unmarked, eqn.in_tracers[eqn.primitive.name == EITHER :]))
+
+
+def _unmarked(array: Any) -> Any:
+    eqn = array.parent
+    return eqn.in_tracers[0] if eqn and eqn.primitive.name == MARK else array
 
 
 def counting_axis(tracer: Any) -> int | None:
@@ -170,11 +176,15 @@ def is_batched(tracer: Any) -> bool:
     return getattr(tracer, "batch_dim", None) is not None
 
 
-def has_tangent(tracer: Any) -> bool:
-    """Whether autodiff traces it, directly or around a `vmap`."""
+def may_get_tangent(tracer: Any) -> bool:
+    """Whether autodiff traces it, or will trace the function or loop body that it is part of."""
     while hasattr(tracer, "batch_dim"):
         tracer = tracer.val
-    return hasattr(tracer, "primal")
+    innermost = next((trace for trace in _traces() if not hasattr(trace, "axis_data")), None)
+    is_staged = hasattr(tracer, "parent") and hasattr(innermost, "frame")
+    return hasattr(tracer, "primal") or (
+        is_staged and jax.numpy.issubdtype(tracer.dtype, np.inexact)
+    )
 
 
 def padded_terms(total: Any) -> tuple[list[tuple[range, ...]], list[Any], list[Any]]:

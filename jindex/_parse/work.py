@@ -9,6 +9,7 @@ from jindex._parse.entries import Dim, Making
 from jindex._parse.forms import REPEATABLE
 from jindex._parse.tracers import (
     EITHER,
+    MARK,
     MOST_EQUATIONS,
     REARRANGING,
     constant_fill,
@@ -18,12 +19,11 @@ from jindex._parse.tracers import (
 from jindex._parse.values import is_narrow
 
 _INLINED = frozenset({"jit", "custom_jvp_call", "custom_vjp_call"})
-_MARK = "jindex_cotangent"
 _SELECTING = {"concatenate", "dynamic_slice", "gather", "rev", "slice"}
-_MOVING = REARRANGING | _SELECTING | {"jindex_tie", _MARK, EITHER}
+_MOVING = REARRANGING | _SELECTING | {"jindex_tie", MARK, EITHER}
 _ARITHMETIC = {"add_any", "convert_element_type", "integer_pow", "sqrt", "square"}
 # An instruction or two for each element.
-SIMPLE = REPEATABLE - {"gather"} | _ARITHMETIC | {_MARK, EITHER}
+SIMPLE = REPEATABLE - {"gather"} | _ARITHMETIC | {MARK, EITHER}
 # XLA's CPU backend makes a call of each, which LLVM does not vectorise inside a branch.
 _CALLED = frozenset(
     {"cos", "cosh", "exp", "exp2", "expm1", "log", "log1p", "logistic", "pow", "rsqrt", "sin"}
