@@ -53,6 +53,24 @@ def chebyshev(ix, x):
     return table
 
 
+def decoded_boxes(ix, x):
+    x = ix.set(x, s_[..., :2], 8 * jax.nn.sigmoid(ix.get(x, s_[..., :2])))
+    x = ix.set(x, s_[..., 2:4], jnp.exp(ix.get(x, s_[..., 2:4]) / 4))
+    return ix.set(x, s_[..., 4:], jax.nn.sigmoid(ix.get(x, s_[..., 4:])))
+
+
+def kick_and_drift(ix, state):
+    position, velocity = s_[:, :2], s_[:, 2:]
+    state = ix.set(state, velocity, ix.get(state, velocity) - 0.1 * ix.get(state, position))
+    return ix.set(state, position, ix.get(state, position) + 0.1 * ix.get(state, velocity))
+
+
+def recurrence(ix, x):
+    for t in range(1, x.shape[1]):
+        x = ix.set(x, s_[:, t], jnp.tanh(ix.get(x, s_[:, t - 1]) + ix.get(x, s_[:, t])))
+    return x
+
+
 def assemblies():
     quarters = [s_[..., i::2, j::2] for i, j in itertools.product(range(2), repeat=2)]
     diagonal = [(s_[90 * k : 90 * k + 90],) * 2 for k in range(7)]
@@ -66,6 +84,9 @@ def assemblies():
         ("poses in identity matrices", poses, normal(25_000, 3, 3)),
         ("3 stages of butterflies", butterflies, normal(100, 2048)),
         ("14 rows, each from the two before", chebyshev, normal(30_000)),
+        ("3 groups of columns, each from itself", decoded_boxes, normal(12, 2000, 30)),
+        ("2 halves of each row, each from both", kick_and_drift, normal(70_000, 4)),
+        ("20 steps, each from the one before", recurrence, normal(48, 20, 160)),
     ):
         yield name, functools.partial(jitted_race, both(function), part)
         yield f"value and grad of {name}", functools.partial(trained_race, both(function), part)

@@ -1,6 +1,7 @@
 """The remaining features under jit, each beside the way it is written in native JAX."""
 
 import functools
+import itertools
 import operator
 
 import jax
@@ -135,6 +136,17 @@ def unrolled_recurrence(ix, x, _):
     return state
 
 
+def products_of_neighbouring_fields(ix, x, _):
+    fields = [ix.get(x.reshape(-1, 10, 20), s_[:, k]) for k in range(10)]
+    return sum(a * b for a, b in itertools.pairwise(fields))
+
+
+def overlap_and_add(ix, x, _):
+    frames = s_[:, np.arange(0, 976, 5)[:, None] + np.arange(25)]
+    x = ix.get(x, s_[:100])
+    return ix.add(x, frames, ix.get(x, frames) ** 2)
+
+
 FUSED = [
     (gaussian_likelihood, F32),
     (laplacian, F32),
@@ -144,6 +156,9 @@ FUSED = [
     (tanh_after_part_of_a_column, F32),
     (block_add_to_a_product, F32),
     (unrolled_recurrence, F32),
+    (products_of_neighbouring_fields, F32),
+    (products_of_neighbouring_fields, BF16),
+    (overlap_and_add, F32),
 ]
 
 

@@ -116,6 +116,27 @@ def test_every_strategy(strategy, rng):
         compare(rng, rng.pick("get", "set", "set", *UPDATES), rng.pick(*WAYS))
 
 
+@pytest.mark.parametrize("strategy", ["listed", "nested", "looped"])
+@randomised
+def test_windows_at_many_starts_in_each_row(strategy, rng):
+    shape, mode = [rng.int(2, 7) for _ in range(rng.int(2, 3))], rng.pick("clip", "wrap", "drop")
+    rows = rng.pick(slice(None), slice(1, None))
+    index = rows, rng.window(rng.pick((4,), (2, 3)), shape[1], 0.3)
+    x, ids = rng.array(shape, np.float32), oracle.places(shape, [index], mode)
+    op, value = rng.pick("set", "add", "max"), rng.array(ids.shape, x.dtype)
+
+    def function(chain, x, value):
+        read, pullback = jax.vjp(lambda x: select(x, chain).get(mode=mode, fill_value=0), x)
+        return getattr(select(x, chain), op)(value, mode=mode), read, *pullback(value)
+
+    with forced(STRATEGIES[strategy]):
+        results = run(rng.pick("constant", "jit", "vmap"), function, [index], x, value)
+    summed = oracle.update(0 * x, ids, "add", value)
+    jax.tree.map(
+        assert_same, results, (oracle.update(x, ids, op, value), oracle.read(x, ids), summed)
+    )
+
+
 @randomised
 def test_stepped_slices_in_nests(rng):
     x = rng.array([rng.int(9, 20) for _ in range(rng.int(1, 3))], rng.pick(np.float32, np.int8))

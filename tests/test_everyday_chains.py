@@ -33,7 +33,7 @@ def entries_for(rng, shape):
     )
     mask = rng.random(shape[: rng.pick(1, 1, 2)]) < rng.pick(0.3, 0.8)
     mask.flat[-1] = True
-    window = rng.window((), length, 0)
+    window = rng.window(rng.pick((), (5,)), length, 0)
     return rng.pick(mask, mask, mask, positions, positions, window, view_of(rng, length))
 
 

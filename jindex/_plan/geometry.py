@@ -71,6 +71,11 @@ class Geometry:
         return last_indexed(self.starts)
 
     @property
+    def slides(self) -> bool:
+        """Whether the index places windows along the last axis that it moves on."""
+        return bool(self.moving) and self.tracks[self.last_indexed].axis is not None
+
+    @property
     def is_traced(self) -> bool:
         """Whether the place of the selection is known only at run time."""
         return any(any(start.lookups()) for start in self.starts)
@@ -107,9 +112,9 @@ class Geometry:
         return math.prod(self.selection.shape[axis] for axis in axes)
 
     def with_rows_as_points(self) -> "Geometry":
-        """The same selection without the lines in front of its last indexed axis."""
+        """The same selection without the lines on the axes before its last indexed one."""
         last = self.last_indexed
-        return survey(self.selection, lambda s, line: s > last and line == self.tracks[s])
+        return survey(self.selection, lambda s, line: s >= last and line == self.tracks[s])
 
     def address(self, points: tuple[int, ...] | None = None) -> Address:
         """The data's axes are in result order, except that windows keep the order of x."""
