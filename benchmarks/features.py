@@ -137,7 +137,8 @@ def unrolled_recurrence(ix, x, _):
 
 
 def products_of_neighbouring_fields(ix, x, _):
-    fields = [ix.get(x.reshape(-1, 10, 20), s_[:, k]) for k in range(10)]
+    cells = x.reshape(-1, 10, 20)
+    fields = [ix.get(cells, s_[:, k]) for k in range(10)]
     return sum(a * b for a, b in itertools.pairwise(fields))
 
 

@@ -64,9 +64,8 @@ def _run_and_remember(request: Request, program: Program, x: Any, value: Any, *r
     result = program(x, value, *rest)
     if work is not None:
         PATCHWORKS.drop(x)
-        if request.join or skips_for_gradient(
-            costs_in(request.setting), request.setting, work.patches
-        ):
+        setting = request.setting
+        if request.join or skips_for_gradient(costs_in(setting), setting, work.patches):
             work.choice.takes_shortcut = True
             work = work._replace(choice=Choice())
         PATCHWORKS.keep(result, work)

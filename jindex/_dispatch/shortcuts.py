@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jindex._dispatch.joined_gradients import shared_by_reads
-from jindex._dispatch.notes import config
 from jindex._dispatch.patchwork import PATCHWORKS, Patchwork
 from jindex._dispatch.program import Program, costs_in, program_for
 from jindex._lower.either import either
@@ -25,6 +24,8 @@ from jindex._plan.costs import is_at_least
 from jindex._plan.joins import Found
 from jindex._plan.patches import patch_of
 from jindex._plan.request import Request, fitted
+
+config: Any = jax.config
 
 
 def read_window(request: Request, program: Program, x: Any) -> Any:

@@ -180,10 +180,10 @@ def may_get_tangent(tracer: Any) -> bool:
     """Whether autodiff traces it, or will trace the function or loop body that it is part of."""
     while hasattr(tracer, "batch_dim"):
         tracer = tracer.val
-    innermost = next((trace for trace in _traces() if not hasattr(trace, "axis_data")), None)
-    is_staged = hasattr(tracer, "parent") and hasattr(innermost, "frame")
+    innermost = next(name for name in transforms() if name != "BatchTrace")
+    is_staged = hasattr(tracer, "parent") and innermost == "DynamicJaxprTrace"
     return hasattr(tracer, "primal") or (
-        is_staged and jax.numpy.issubdtype(tracer.dtype, np.inexact)
+        is_staged and jax.dtypes.issubdtype(tracer.dtype, np.inexact)
     )
 
 

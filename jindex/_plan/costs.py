@@ -183,8 +183,10 @@ class Costs:
     # The transpose of a strided slice is interior padding, which divides and tests for every axis
     # of every element. From this size it is arranged to do less.
     arranged_gradient_size: float = ALWAYS
-    joined_gradient_size: float = ALWAYS
     repeated_step: float = 16  # a repeat computes the cotangent again for each place in a step
+    # That of a plain slice is a padding too, and several are added up with a test for each. From
+    # this size they are concatenated.
+    joined_gradient_size: float = ALWAYS
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
     inverse_read: float = NEVER
@@ -299,7 +301,10 @@ class Costs:
         return len(shapes) <= self.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
 
     def joins_gradient(self, parts: int, row: int, is_narrow: bool) -> bool:
-        """Whether a concatenation beats the sum of so many paddings, to rows of this length."""
+        """Whether a concatenation beats the sum of so many paddings, to rows of this length.
+
+        LLVM settles the tests of two, or of a short row, unless it has to convert the elements.
+        """
         return parts > 1 if is_narrow else parts > 2 and row > self.settled_row
 
     def unflattens(self, runs: tuple[Run, ...]) -> bool:

@@ -32,9 +32,8 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
         return by_row.read(b, x, loop)
     if sums_widely and table and inverse.pays_for_wide_read(b, table):
         return _from_last(b, inverse.read(b, b.cast(x, wide), table), table.points, x.dtype)
-    # Values that a gradient takes up come in its order, or they would have to be transposed.
-    follows_gradient = b.setting.is_linearised and geometry.slides
-    listed = flat.with_listed_rows(b, geometry) if b.requires_grad or follows_gradient else None
+    # Windows are summed in row order, by a gradient or a write, and would have to be transposed.
+    listed = flat.with_listed_rows(b, geometry) if b.requires_grad or geometry.slides else None
     if listed or _is_aliased(b, x, geometry) or _meets_row_loop(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
         geometry = (listed or geometry) if b.requires_grad else geometry.with_rows_as_points()
