@@ -168,6 +168,27 @@ def test_a_pullback_can_be_called_twice():
     assert_same(jax.jit(function)(X), pullback(leapfrog(NumPy, X) + X)[0])
 
 
+def test_a_cotangent_that_is_doubled_many_times():
+    def loss(x):
+        whole = jx.getitem(x, ...)
+        for _ in range(60):
+            whole = whole + whole
+        return whole.sum() + 2.0**60 * sum(jx.getitem(x, s_[:, k]).sum() for k in range(6))
+
+    assert_same(jax.jit(jax.grad(loss))(X), np.full_like(X, 2.0**61))
+
+
+@pytest.mark.parametrize("program", [leapfrog, neighbours])
+def test_on_a_mesh_of_one_device(program):
+    def step(ix):
+        return jax.jit(jax.value_and_grad(lambda x: (program(ix, x) * 2).sum()))
+
+    expected = step(Native)(X)
+    kinds = (jax.sharding.AxisType.Explicit,)
+    with jax.set_mesh(jax.make_mesh((1,), ("rows",), kinds, devices=jax.devices()[:1])):
+        jax.tree.map(assert_same, step(Jindex)(jax.device_put(X, jax.P("rows"))), expected)
+
+
 def test_a_value_is_read_back_as_it_was_rounded():
     def function(x, value):
         x = jx.setitem(x, s_[:, :3], value)

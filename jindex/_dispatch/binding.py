@@ -61,12 +61,8 @@ def bind(
     program = program_for((request,), config.jax_enable_x64)
     if request.is_patch and isinstance(x, jax.Array):
         program = remembering(request, program)
-    if (
-        op == "get"
-        and operands.staged
-        and not (values or operands.values)
-        and isinstance(x, jax.Array)
-    ):
+    is_constant_read = op == "get" and operands.staged and not (values or operands.values)
+    if is_constant_read and isinstance(x, jax.Array):
         program = functools.partial(read_window, request, program)
     return program, operands.values
 

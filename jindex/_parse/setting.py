@@ -130,9 +130,8 @@ def may_be_reshaped(array: Any) -> bool:
     while (eqn := getattr(array, "parent", None)) and eqn.primitive.name in ("jindex_tie", EITHER):
         array = eqn.in_tracers[-1]
     if not eqn:
-        return hasattr(array, "parent") and not (
-            _is_outermost(array) or _traced_for(array) in _LOOPS
-        )
+        has_own_buffer = _is_outermost(array) or _traced_for(array) in _LOOPS
+        return hasattr(array, "parent") and not has_own_buffer
     last = [part.primitive.name for part in parts_of(eqn)][-1:]
     is_whole = any(size_of(source) == array.size for source in eqn.in_tracers)
     return is_whole and (len(eqn.outvars) > 1 or _VIEWING.issuperset(last))

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -182,18 +183,18 @@ def may_get_tangent(tracer: Any) -> bool:
         tracer = tracer.val
     innermost = next(name for name in transforms() if name != "BatchTrace")
     is_staged = hasattr(tracer, "parent") and innermost == "DynamicJaxprTrace"
-    return hasattr(tracer, "primal") or (
-        is_staged and jax.dtypes.issubdtype(tracer.dtype, np.inexact)
-    )
+    return hasattr(tracer, "primal") or (is_staged and jnp.issubdtype(tracer.dtype, jnp.inexact))
 
 
 def padded_terms(total: Any) -> tuple[list[tuple[range, ...]], list[Any], list[Any]]:
     """The terms of a staged cotangent: the places of some arrays in zeros, those, and the rest."""
     places, arrays, others, pending = [], [], [], [total]
+    opened = set()  # each sum only once, or a chain of doublings would take exponential time
     while pending:
         term = pending.pop()
         eqn = getattr(term, "parent", None)
-        if eqn and eqn.primitive.name == "add_any":
+        if eqn and eqn.primitive.name == "add_any" and id(eqn) not in opened:
+            opened.add(id(eqn))
             pending += eqn.in_tracers
         elif eqn and eqn.primitive.name == "pad" and _adds_zeros(eqn):
             array, widths = eqn.in_tracers[0], eqn.params["padding_config"]
