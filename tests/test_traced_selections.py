@@ -14,6 +14,11 @@ from tests.support import assert_same, equations, forced, raises_when_run, rando
 TRACED = {"masks": True, "bounds": True}
 
 
+def with_a_true(item):
+    is_empty = oracle.is_mask(item) and not np.any(item)
+    return np.arange(np.size(item)).reshape(np.shape(item)) == 0 if is_empty else item
+
+
 def traced_case(rng, links=1):
     """An array, a chain that NumPy accepts, and its places."""
     while True:
@@ -23,6 +28,8 @@ def traced_case(rng, links=1):
             for _ in range(links):
                 chain.append(rng.index(ids.shape))
                 ids = oracle.places(np.shape(x), chain)
+                # NumPy checks no index beside an empty mask, but a traced mask does not excuse it.
+                oracle.places(np.shape(x), [*chain[:-1], tuple(map(with_a_true, chain[-1]))])
         except IndexError:
             continue
         if np.size(x) and not any(np.size(item) == 0 for index in chain for item in index):
@@ -108,6 +115,13 @@ def test_a_mask_of_part_of_an_axis_leaves_the_rest_alone(shape, view):
     for way, traced in (("eager", {}), ("constant", {}), ("jit", {"masks": True}), ("jit", TRACED)):
         results = run(way, function, chain, x, **traced)
         jax.tree.map(assert_same, results, (*expected, -value.sum()))
+
+
+def test_an_index_is_checked_beside_a_traced_mask_with_no_true():
+    program = jax.jit(lambda i, mask: jx.at(np.ones((2, 1)))[i, mask].sum())
+    assert program(np.array([1]), np.array([False])) == 0
+    with raises_when_run("index 2 is"):
+        program(np.array([2]), np.array([False])).block_until_ready()
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])

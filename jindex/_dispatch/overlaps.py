@@ -4,6 +4,7 @@ It updates a window in place, and knows not to fuse a read of the same array int
 not see that a reshaped array is the same. Then elements that are already written are read as old.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from jindex._parse.entries import Overlap
@@ -12,6 +13,7 @@ from jindex._parse.tracers import staged_value, transforms
 from jindex._plan import ops
 from jindex._plan.costs import FUSES_OVERLAPS
 from jindex._plan.plan import Plan
+from jindex._plan.request import Request
 
 
 def overlap_of(x: Any, value: Any, is_basic: bool) -> Overlap:
@@ -22,13 +24,17 @@ def overlap_of(x: Any, value: Any, is_basic: bool) -> Overlap:
     return Overlap.IF_DISGUISED if is_plain else Overlap.ALWAYS
 
 
-def stores_value(overlap: Overlap, plain: Plan, functional: Plan) -> bool:
-    if overlap is Overlap.ALWAYS:
-        return any(map(_updates_window, plain.ops + functional.ops))
-    plans = [plain] if functional.is_for_tangents else [plain, functional]
-    return overlap is Overlap.IF_DISGUISED and any(
-        any(map(_updates_window, plan.ops)) and any(map(_disguises, plan.ops)) for plan in plans
-    )
+def with_value_stored(request: Request, plan: Plan) -> Plan:
+    """The plan, with a fence for the value in front if it needs one."""
+    may_overlap = request.overlap is Overlap.ALWAYS
+    if request.overlap is Overlap.IF_DISGUISED and not plan.is_for_tangents:
+        may_overlap = any(map(_disguises, plan.ops))
+    # A constant x has a tangent of zeros, which shares no memory.
+    if not may_overlap or request.setting.is_x_constant or not any(map(_updates_window, plan.ops)):
+        return plan
+    shape = request.value_shape or ()
+    fence = ops.Materialise(inputs=("value",), output="value", shape=shape, fence="cond")
+    return replace(plan, ops=(fence, *plan.ops))
 
 
 def _updates_window(op: ops.Op) -> bool:

@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
 from jindex._dispatch.hazards import needs_fences
-from jindex._dispatch.overlaps import stores_value
+from jindex._dispatch.overlaps import with_value_stored
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.cotangents import fenced, with_cotangent
 from jindex._lower.fences import materialised
@@ -36,7 +36,7 @@ class Task:
     has_value: bool
     op: str
     out_sharding: Any
-    fenced: frozenset[int]  # slots of operands, or VALUE
+    fenced: frozenset[int]  # of the request's hazards
     request: Request = field(compare=False)
     around_function: Program | None = None  # stands in for the plans of an `apply`
 
@@ -46,7 +46,7 @@ def costs_in(setting: Setting) -> Costs:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    return make_plan(request, costs_in(request.setting), requires_grad)
+    return with_value_stored(request, make_plan(request, costs_in(request.setting), requires_grad))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -84,8 +84,6 @@ def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
     fenced = request.hazards if needs_fences(plain) else frozenset()
-    if stores_value(request.overlap, plain, functional):
-        fenced |= {VALUE}
     out_sharding = request.options.out_sharding
     return Task(plain, functional, has_value, request.op, out_sharding, fenced, request)
 
@@ -231,7 +229,7 @@ def _tied(tokens: list[Any], result: Any) -> Any:
 def _fenced(task: Task, value: Any, operands: Any) -> tuple[Any, Any]:
     inputs = [*operands, value]
     for slot in sorted(task.fenced):
-        inputs[slot] = materialised(task.plain.costs.fence or "cond", inputs[slot])
+        inputs[slot] = materialised(task.plain.costs.fence, inputs[slot])
     return inputs[VALUE], tuple(inputs[:VALUE])
 
 
