@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jindex._parse.replay import with_work_stored
-from jindex._parse.tracers import is_batched
+from jindex._parse.tracers import MARK, is_batched
 
 Rewrite = Callable[[Any], Any]  # gives an array that is equal to its argument
 
@@ -38,7 +38,7 @@ def _batched(arrays: Any, axes: Any, *, rewrite: Rewrite, is_cotangent: bool) ->
     return (_rewritten if is_cotangent else with_cotangent)(arrays[0], rewrite), axes[0]
 
 
-_mark_p = Primitive("jindex_cotangent")
+_mark_p = Primitive(MARK)
 _mark_p.def_impl(lambda array, **_: array)
 _mark_p.def_abstract_eval(lambda array, **_: array)
 batching.primitive_batchers[_mark_p] = _batched

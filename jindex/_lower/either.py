@@ -10,6 +10,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jindex._parse.tracers import EITHER
+
 
 @dataclass(eq=False)
 class Choice:
@@ -37,7 +39,7 @@ def _transposed(cotangent: Any, *arrays: Any, choice: Choice) -> list[Any]:
     ]
 
 
-_either_p = Primitive("jindex_either")
+_either_p = Primitive(EITHER)
 _either_p.def_impl(lambda shortcut, usual, choice: usual)
 _either_p.def_abstract_eval(lambda shortcut, usual, choice: usual)
 batching.primitive_batchers[_either_p] = _batched

@@ -1,4 +1,7 @@
-"""What a trace shows of the program around a call. A wrong guess here changes no result."""
+"""What a trace shows of the program around a call.
+
+A wrong guess here changes no result, except in `may_be_reshaped`, which guards against older XLA.
+"""
 
 import itertools
 import math

@@ -36,7 +36,7 @@ def read_points(b: Builder, x: Wire, selection: Selection) -> Wire:
     listed = flat.with_listed_rows(b, geometry) if b.requires_grad or geometry.slides else None
     if listed or _is_aliased(b, x, geometry) or _meets_row_loop(b, x, geometry):
         b.is_for_tangents |= b.requires_grad
-        geometry = (listed or geometry) if b.requires_grad else geometry.with_rows_as_points()
+        geometry = listed or (geometry if b.requires_grad else geometry.with_rows_as_points())
     points = tuple(sorted(geometry.moving))
     address = geometry.address(points)
     if b.costs.regathers(math.prod(x.shape), math.prod(address.shape), address.run, b.setting):

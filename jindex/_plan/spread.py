@@ -46,25 +46,22 @@ def spread(
             continue
         atom = coordinate.atom
         if isinstance(atom, Lookup) and isinstance(atom.table, Trues):
-            length = _masked_length(selection, source, atom.table)
+            # After an earlier index such as `x[:4]`, the mask covers only the start of the axis.
+            length = min_dim(selection.source_shape[source], atom.table.shape[0])
             if atom.at == (along(axis),) and over_masks(axis, length):
-                spread_out, old_positions[axis] = _over_mask(spread_out, source, axis, atom.table)
+                spread_out, rank = _over_mask(spread_out, source, axis, atom.table, length)
+                old_positions[axis] = rank
         elif _may_poke_out(selection, source, axis) and over_slices(axis):
             spread_out = _over_slice(spread_out, source, axis)
     spread_out = spread_out.simplified()
     return (selection, {}) if survey(spread_out).points else (spread_out, old_positions)
 
 
-def _masked_length(selection: Selection, source: int, trues: Trues) -> Dim:
-    """After an earlier index such as `x[:4]`, the mask covers only the start of the axis."""
-    return min_dim(selection.source_shape[source], trues.shape[0])
-
-
 def _over_mask(
-    selection: Selection, source: int, axis: int, trues: Trues
+    selection: Selection, source: int, axis: int, trues: Trues, length: Dim
 ) -> tuple[Selection, Affine]:
     rank = of(Lookup(Ranks(trues.mask), (along(axis),)))
-    length, capacity = _masked_length(selection, source, trues), selection.shape[axis]
+    capacity = selection.shape[axis]
     counted = Within(along(axis), Count(trues.mask))
     others = replace(selection, in_length=tuple(c for c in selection.in_length if c != counted))
     conditions = [is_true(trues.mask, along(axis))]
