@@ -19,8 +19,24 @@ WRITES = [
     ((4, 12), (48,), s_[::-1, 1:], s_[2:46]),
     ((6, 4, 4), (6, 16), s_[:, 1, ::-1], s_[1:25]),
     ((28, 4, 4), (448,), s_[27], s_[:431:-1]),
+    ((12, 12, 28), (12, 336), s_[6:, ::-1], s_[100:2116]),
     ((8, 6), (48,), s_[[1, 2, 3]], s_[3:21]),
 ]
+
+
+def traced_before(put, x, value):
+    jitted = jax.jit(put)
+    with jax.core.eval_context():
+        jitted(jnp.ones(x.shape), jnp.ones(value.shape))
+    return jitted(x, value)
+
+
+def linearised(put, *tangents):
+    with jax.core.eval_context():
+        _, linear = jax.linearize(put, *(jnp.ones(tangent.shape) for tangent in tangents))
+    return linear(*tangents)
+
+
 WAYS = {
     "directly": lambda put, x, value: put(x, value),
     "in a jitted function": lambda put, x, value: jax.jit(put)(x, value),
@@ -29,6 +45,12 @@ WAYS = {
     "as a tangent": lambda put, *tangents: jax.jvp(
         put, tuple(map(jnp.ones_like, tangents)), tangents
     )[1],
+    "linearised": linearised,
+    "in a function that was traced before": traced_before,
+    "in a loop of one step": lambda put, x, value: jax.lax.fori_loop(
+        0, 1, lambda _, x: put(x, value), x
+    ),
+    "after work that XLA drops": lambda put, x, value: put(x * 1, value),
 }
 
 

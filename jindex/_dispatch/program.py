@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
 from jindex._dispatch.hazards import needs_fences
-from jindex._dispatch.overlaps import with_value_stored
+from jindex._dispatch.overlaps import with_overlap_fenced
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.cotangents import fenced, with_cotangent
 from jindex._lower.fences import materialised
@@ -46,7 +46,9 @@ def costs_in(setting: Setting) -> Costs:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    return with_value_stored(request, make_plan(request, costs_in(request.setting), requires_grad))
+    return with_overlap_fenced(
+        request, make_plan(request, costs_in(request.setting), requires_grad)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

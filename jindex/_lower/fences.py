@@ -6,8 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from jindex._lower.tangents import with_tangent
+from jindex._parse.tracers import STORED
 from jindex._plan.costs import Fence
 
 Write = Callable[[Any, Any, Any], jax.Array]  # (x, indices, value)
@@ -25,12 +28,26 @@ def apart(fence: Fence, function: Callable[..., jax.Array], *arrays: Any) -> jax
         def never(*arrays: Any) -> jax.Array:
             return function(*arrays[:-1], lax.full_like(arrays[-1], 0))
 
-        result = lax.cond(lax.optimization_barrier(np.True_), function, never, *arrays)
+        result = lax.cond(_hidden_true(), function, never, *arrays)
     return result
 
 
 def materialised(fence: Fence, array: jax.Array) -> jax.Array:
-    return apart(fence, lambda same: same, array)
+    stored: jax.Array = _stored_p.bind(array) if fence == "cond" else apart(fence, _same, array)
+    return stored
+
+
+def _same(array: Any) -> Any:
+    return array
+
+
+def _through_cond(array: Any) -> Any:
+    """XLA drops the barrier too late to merge the branches. Being alike, they need no copy."""
+    return lax.cond(_hidden_true(), _same, lax.optimization_barrier, array)
+
+
+def _hidden_true() -> Any:
+    return lax.optimization_barrier(np.True_)
 
 
 def barrier(fence: Fence, array: jax.Array) -> jax.Array:
@@ -54,3 +71,12 @@ def overwrite(fence: Fence, put: Write, add: Write, x: Any, indices: Any, value:
         return put(x, indices, value)
 
     return with_tangent(plain, clear_and_add, fixed=1)(indices, x, value)
+
+
+# The cond is made only at lowering. `jax.linearize` would evaluate its condition, and XLA drop it.
+_stored_p = Primitive(STORED)
+_stored_p.def_impl(_same)
+_stored_p.def_abstract_eval(_same)
+batching.defvectorized(_stored_p)
+ad.deflinear(_stored_p, lambda cotangent: [_stored_p.bind(cotangent)])
+mlir.register_lowering(_stored_p, mlir.lower_fun(_through_cond, multiple_results=False))

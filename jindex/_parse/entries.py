@@ -55,14 +55,6 @@ class History(enum.IntEnum):
     COMPUTED = 4
 
 
-class Overlap(enum.Enum):
-    """When a write's value could be read from a reshaped x."""
-
-    NEVER = enum.auto()
-    IF_DISGUISED = enum.auto()  # by the plan, which then does what JAX's own write would not
-    ALWAYS = enum.auto()
-
-
 class Setting(NamedTuple):
     """What the trace shows of the program around a call. No result depends on it."""
 

@@ -1,7 +1,4 @@
-"""What a trace shows of the program around a call.
-
-A wrong guess here changes no result, except in `may_be_reshaped`, which guards against older XLA.
-"""
+"""What a trace shows of the program around a call. A wrong guess here changes no result."""
 
 import itertools
 import math
@@ -13,7 +10,6 @@ import jax
 from jindex._parse.entries import Dim, History, Setting, Stencil
 from jindex._parse.tracers import (
     EITHER,
-    REARRANGING,
     inputs_of,
     recent_equations,
     transforms,
@@ -29,7 +25,6 @@ from jindex._parse.work import (
     is_cheap,
     is_gather,
     is_slice,
-    parts_of,
     size_of,
     stores,
 )
@@ -37,7 +32,6 @@ from jindex._parse.work import (
 Access = Literal["slice", "gather", "write", "sum"]
 _IsLarge = Callable[[Dim, Dim], Any]  # from the sizes of an array and of what is read from it
 _RELABELLING = frozenset({"copy", "jindex_tie", "reshape", EITHER})
-_VIEWING = REARRANGING | _RELABELLING | {"convert_element_type", "slice", "stop_gradient"}
 _LOOPS = ("scan", "fori_loop", "while_body")
 
 
@@ -125,19 +119,6 @@ def _sources(array: Any, is_large: _IsLarge) -> list[Any]:
         return not is_large(size_of(source), size_of(array))
 
     return [a for eqn in ancestry(array, is_small) for a in inputs_of(eqn) if not is_small(a)]
-
-
-def may_be_reshaped(array: Any) -> bool:
-    """Whether it may share its buffer with an array of another shape, as far as the trace shows."""
-    array, _ = unwrapped(array)
-    while (eqn := getattr(array, "parent", None)) and eqn.primitive.name in ("jindex_tie", EITHER):
-        array = eqn.in_tracers[-1]
-    if not eqn:
-        has_own_buffer = _is_outermost(array) or _traced_for(array) in _LOOPS
-        return hasattr(array, "parent") and not has_own_buffer
-    last = [part.primitive.name for part in parts_of(eqn)][-1:]
-    is_whole = any(size_of(source) == array.size for source in eqn.in_tracers)
-    return is_whole and (len(eqn.outvars) > 1 or _VIEWING.issuperset(last))
 
 
 def _is_outermost(x: Any) -> bool:

@@ -20,6 +20,7 @@ with jax.core.eval_context():
 MOST_EQUATIONS = 128  # to look at, so that tracing stays linear
 REARRANGING = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
 MARK = "jindex_cotangent"
+STORED = "jindex_stored"
 EITHER = "jindex_either"  # of two equal arrays
 
 # Calls into JAX's own functions that say more by their names than by their bodies.

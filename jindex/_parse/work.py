@@ -12,6 +12,7 @@ from jindex._parse.tracers import (
     MARK,
     MOST_EQUATIONS,
     REARRANGING,
+    STORED,
     constant_fill,
     inputs_of,
     unwrapped,
@@ -34,7 +35,7 @@ _MOST_SELECTS = 4  # each is paid for at every element
 # How the names begin of operations that have a kernel of their own, and so store their result.
 _STORING = (
     *("cond", "conv_", "cum", "dot_general", "fft", "optimization_barrier", "reduce_", "scan"),
-    *("scatter", "sort", "while"),
+    *("scatter", "sort", "while", STORED),
 )
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import jax
 
-from jindex._parse.entries import INT32_MAX, Dim, DType, History, Run, Setting, Shape
+from jindex._parse.entries import INT32_MAX, Dim, DType, History, Run, Setting, Shape, Stencil
 
 NEVER = 0
 ALWAYS = math.inf
@@ -456,6 +456,14 @@ class Costs:
         if _is_static(positions) and positions < 2**31 - 1:
             costs["table"] = self.table_cost * (positions + 16 * points)
         return min(costs, key=costs.__getitem__)
+
+    def fences_x(self, size: Dim, value_size: Dim, setting: Setting) -> bool:
+        """Whether to part a value from x by fencing x, so that it is still computed in place.
+
+        XLA then copies x if the value does read it, so the value must be nearly as large.
+        """
+        is_computed = Stencil.NONE < setting.stencil < Stencil.SINGLE
+        return is_computed and self.is_dense(self.narrow_pass, size, value_size)
 
     def fence_for(self, size: Dim, window: Dim) -> Fence:
         pays = _is_static(size, window) and size >= max(

@@ -10,7 +10,7 @@ from jindex._normalise.expressions import Least, Length, Requirement
 from jindex._normalise.lengths import fit_read, fit_reduction, fit_write
 from jindex._normalise.selection import Selection
 from jindex._parse.concrete import position_dtype
-from jindex._parse.entries import Checked, DType, Link, Operand, Overlap, Setting, Shape
+from jindex._parse.entries import Checked, DType, Link, Operand, Setting, Shape
 from jindex._parse.options import Options
 from jindex._parse.values import NEGATIVE_POWER
 from jindex._plan import ops
@@ -41,7 +41,7 @@ class Request(NamedTuple):
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     setting: Setting = Setting()
     hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
-    overlap: Overlap = Overlap.NEVER
+    may_overlap: bool = False  # XLA could read the value from x while it overwrites that
     checked: tuple[Checked, ...] = ()
     is_patch: bool = False  # a write to a constant window, which a later one may join
     join: Join | None = None

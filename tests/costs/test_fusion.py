@@ -13,12 +13,11 @@ from numpy import s_
 
 import jindex as jx
 from jindex._plan.costs import CPU
-from tests.costs.inputs import needs_barriers, numbered
+from tests.costs.inputs import FENCE, needs_barriers, numbered
 from tests.support import primitives, temporary_bytes
 
 X = numbered((60, 200)) / 8
 RANDOM = np.random.default_rng(0).uniform(-1, 1, X.shape).astype(np.float32)
-FENCE = "optimization_barrier"
 
 
 def close(actual, expected):

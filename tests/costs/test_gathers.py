@@ -7,7 +7,7 @@ import pytest
 from numpy import s_
 
 import jindex as jx
-from tests.costs.inputs import needs_barriers
+from tests.costs.inputs import FENCE, needs_barriers
 from tests.support import assert_same, equations, primitives, temporary_bytes
 
 RNG = np.random.default_rng(0)
@@ -44,14 +44,14 @@ def test_computed_positions_are_stored_as_one_number_each(read):
     ],
 )
 def test_given_positions_whole_rows_and_grids_store_no_index(read):
-    assert "optimization_barrier" not in primitives(read, GRID, POINTS[0].astype(np.int32))
+    assert FENCE not in primitives(read, GRID, POINTS[0].astype(np.int32))
 
 
 @needs_barriers
 @pytest.mark.parametrize(("before", "is_stored"), [(jnp.tanh, True), (jnp.square, False)])
 def test_a_source_that_is_gathered_often_is_stored_only_if_costly(before, is_stored):
     rows = RNG.integers(0, 30, 500)
-    barriers = shapes("optimization_barrier", lambda x, i: jx.getitem(before(x), i), GRID, rows)
+    barriers = shapes(FENCE, lambda x, i: jx.getitem(before(x), i), GRID, rows)
     assert (GRID.shape in barriers) == is_stored
 
 
@@ -64,7 +64,7 @@ def test_a_sweep_of_gathers_is_stored_before_the_next():
 
     x = np.tile(GRID, (4, 1))
     assert_same(jax.jit(sweeps)(x), np.roll(x, 2, 0) + 2 * x + np.roll(x, -2, 0))
-    assert set(shapes("optimization_barrier", sweeps, x)) == {x.shape}
+    assert set(shapes(FENCE, sweeps, x)) == {x.shape}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy import s_
 
 import jindex as jx
 from jindex._plan.costs import CPU
-from tests.costs.inputs import COLUMNS, RNG, X, needs_barriers, numbered
+from tests.costs.inputs import COLUMNS, FENCE, RNG, X, needs_barriers, numbered
 from tests.support import assert_same, equations, primitives, temporary_bytes
 
 
@@ -188,12 +188,13 @@ def test_a_block_update_between_elementwise_work_stores_no_second_array():
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
+@needs_barriers
 def test_a_write_to_very_short_rows_stays_fused_with_what_follows(op):
     def program(x, value):
         return jnp.tanh(getattr(jx.at(2 * x)[:, 1], op)(value))
 
     x = jax.ShapeDtypeStruct((30_000, 3), jnp.bfloat16)
-    assert "optimization_barrier" not in primitives(program, x, x.update(shape=(30_000,)))
+    assert FENCE not in primitives(program, x, x.update(shape=(30_000,)))
 
 
 def test_the_gradient_of_scattered_elements_has_one_accumulator_and_no_table():

@@ -10,6 +10,7 @@ import pytest
 
 import jindex as jx
 from jindex._plan.costs import CPU
+from tests.costs.inputs import FENCE, needs_barriers
 from tests.support import assert_same, primitives, raises_when_run, randomised
 
 SIZE = 5000
@@ -93,13 +94,14 @@ def test_a_swap_in_a_donated_array_is_in_place():
     assert compiled.memory_analysis().temp_size_in_bytes < SIZE
 
 
+@needs_barriers
 def test_a_read_of_the_latest_array_is_left_to_fuse():
     def twice(a, i):
         for _ in range(2):
             a = jx.setitem(a, i % 100, 2 * jx.getitem(a, i % 100))
         return a
 
-    assert "optimization_barrier" not in primitives(twice, jnp.zeros((100, 50)), 1)
+    assert FENCE not in primitives(twice, jnp.zeros((100, 50)), 1)
 
 
 def test_keys_can_be_swapped():

@@ -8,7 +8,7 @@ from jax import lax
 from numpy import s_
 
 import jindex as jx
-from tests.costs.inputs import needs_barriers, numbered
+from tests.costs.inputs import FENCE, needs_barriers, numbered
 from tests.support import assert_same, primitives, temporary_bytes
 
 X = numbered((300, 70))
@@ -23,7 +23,7 @@ def updated(x, index, update, value):
 
 def is_select(function, *arguments):
     names = set(primitives(function, *arguments))
-    return "select_n" in names and not names & {"dynamic_update_slice", "optimization_barrier"}
+    return "select_n" in names and not names & {"dynamic_update_slice", FENCE}
 
 
 @needs_barriers

@@ -12,8 +12,8 @@ from jax import lax
 from numpy import s_
 
 import jindex as jx
-from jindex._plan.costs import CPU
-from tests.costs.inputs import RNG, X, numbered
+from jindex._plan.costs import CPU, FUSES_OVERLAPS
+from tests.costs.inputs import FENCE, RNG, X, needs_barriers, numbered
 from tests.support import assert_same, equations, primitives, temporary_bytes
 
 LONG_SLICES = [
@@ -163,7 +163,7 @@ def test_a_loop_updates_a_constant_window_in_place(index, op):
         expected[index] = getattr(np, "maximum" if op == "max" else op)(expected[index], value + i)
     assert_same(jax.jit(looped)(X, value), expected)
     assert kernel_slices(looped, X, value) == {"dynamic-slice"}
-    assert temporary_bytes(looped, X, value) < 1024
+    assert temporary_bytes(looped, X, value) < 1024 + FUSES_OVERLAPS * X[0].nbytes
 
 
 def test_fields_that_update_each_other_in_a_loop_need_no_copies_of_windows():
@@ -354,7 +354,7 @@ def test_the_value_of_a_stencil_is_fenced(op, function):
     value = np.asarray(function(X[2:, 1:-1] + X[:-2, 1:-1] + X[1:-1, 2:] + X[1:-1, :-2]))
     expected[1:-1, 1:-1] = {"set": value, "add": old + value, "max": np.maximum(old, value)}[op]
     assert_same(jax.jit(smoothed)(X), expected)
-    assert "optimization_barrier" in primitives(smoothed, X)
+    assert FENCE in primitives(smoothed, X)
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
@@ -376,7 +376,7 @@ def test_a_value_from_one_window_is_fenced_if_it_is_written_backwards():
     expected = X.copy()
     expected[:, 300::-1] = 2 * X[:, :301]
     assert_same(jax.jit(doubled)(X), expected)
-    assert "optimization_barrier" in primitives(doubled, X)
+    assert FENCE in primitives(doubled, X)
 
 
 @pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA drops barriers")
@@ -408,8 +408,9 @@ def test_what_follows_a_hidden_window_is_fused_only_with_whole_rows(index, is_fu
     assert (" abs(" in write) == is_fused
 
 
+@needs_barriers
 def test_any_other_value_is_not():
-    assert "optimization_barrier" not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
+    assert FENCE not in primitives(lambda x: jx.setitem(x, s_[1:], 2 * x[1:]), X)
 
 
 @pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA copies x for the reshape")
