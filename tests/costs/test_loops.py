@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 import jindex as jx
-from jindex._plan.costs import CPU
 from tests.costs.inputs import FENCE, needs_barriers
 from tests.support import assert_same, primitives, raises_when_run, randomised
 
 SIZE = 5000
-needs_barriers = pytest.mark.skipif(CPU.fence != "barrier", reason="older XLA copies regardless")
 
 
 class Numpy:
