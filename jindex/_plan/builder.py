@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jindex._normalise.expressions import Affine, Within
-from jindex._parse.entries import DType, Setting, Shape
+from jindex._parse.entries import DType, History, Setting, Shape
 from jindex._parse.values import is_narrow
 from jindex._plan import ops
 from jindex._plan.costs import Costs
@@ -116,6 +116,11 @@ class Builder:
         """A reshape that is kept out of the next kernel, which would otherwise find positions by
         division, and reuse no buffer."""
         return wire if wire.shape == shape else self.barrier(self.reshape(wire, shape))
+
+    def merged(self, x: Wire, shape: Shape) -> Wire:
+        """A reshape that is kept out of the work that makes x, for the same reason."""
+        is_computed = x.shape != shape and self.setting.history >= History.GATHERED
+        return self.reshape(self.barrier(x) if is_computed else x, shape)
 
     def gradient_apart(self, wire: Wire) -> Wire:
         """A fence for the cotangent alone, such as one that comes out of a reshape."""

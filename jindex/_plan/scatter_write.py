@@ -123,7 +123,7 @@ class _Writer:
         has_rows_as_points = len(address.points) > len(self.address.points)
         written = b.emit(
             ops.Scatter,
-            b.reshape(x, shape),
+            b.merged(x, shape),
             data,
             at=address,
             rows=rows,
