@@ -1,7 +1,8 @@
-"""The gradient of several reads of constant windows, as one concatenation of their cotangents.
+"""The gradient of several reads of constant windows, with few paddings.
 
-JAX pads each to the size of x and adds them up, so every element is tested once for each read. The
-reads here share one marked x. In the backward pass the mark finds that sum, and makes it anew.
+JAX pads each cotangent to the size of x and adds them up, so every element is tested once for each
+read. The reads here share one marked x. In the backward pass the mark finds that sum, and makes it
+anew: from a concatenation of windows that lie apart, and from slices for those of a stencil.
 """
 
 import functools
@@ -11,12 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from jindex._dispatch.notes import Notes, may_keep_notes
 from jindex._dispatch.program import costs_in
-from jindex._lower.cotangents import with_cotangent
+from jindex._lower.cotangents import fenced, with_cotangent
 from jindex._parse.entries import Setting
+from jindex._parse.multiples import Multiples, multiples_among
 from jindex._parse.tracers import may_get_tangent, padded_terms
 from jindex._parse.values import is_narrow
 from jindex._plan.costs import Costs, is_at_least
@@ -59,10 +62,36 @@ def _joined(costs: Costs, cotangent: Any) -> Any:
             return _padded(whole, hull, lax.concatenate(parts, cut[0]))
         return functools.reduce(lax.add, (_padded(whole, boxes[n], arrays[n]) for n in boxes))
 
-    layers = layers_of(dict(enumerate(boxes)))
-    if not any(map(pays, layers)):
+    left, stencils = dict(enumerate(boxes)), []
+    large = {
+        n: arrays[n]
+        for n in left
+        if costs.is_dense(costs.stencil_span, cotangent.size, arrays[n].size)
+    }
+    for multiples in multiples_among(large):
+        if costs.shifts_gradient(len(multiples.factors), is_narrow(cotangent.dtype)):
+            stencils.append(_shifted(whole, {n: left.pop(n) for n in multiples.factors}, multiples))
+    layers = layers_of(left)
+    if not (stencils or any(map(pays, layers))):
         return cotangent
-    return functools.reduce(lax.add, terms + [summed(whole, layer) for layer in layers])
+    return functools.reduce(lax.add, terms + stencils + [summed(whole, layer) for layer in layers])
+
+
+def _shifted(whole: Box, boxes: Boxes, multiples: Multiples) -> jax.Array:
+    """The sum of a stencil's paddings, as a stencil of one padded array."""
+    base, shape, factors = multiples
+    firsts = [[span.start for span in box] for box in boxes.values()]
+    before, after = np.max(firsts, 0), np.subtract(list(map(len, whole)), shape) - np.min(firsts, 0)
+    zero = lax.full_like(base, 0, shape=())
+    widths = [(int(low), int(high), 0) for low, high in zip(before, after, strict=True)]
+    stored = lax.optimization_barrier(lax.pad(lax.reshape(fenced(base), shape), zero, widths))
+
+    def term(n: int) -> jax.Array:
+        starts = [int(low) - span.start for low, span in zip(before, boxes[n], strict=True)]
+        window = lax.slice(stored, starts, [s + len(w) for s, w in zip(starts, whole, strict=True)])
+        return window if factors[n] == 1 else lax.mul(window, lax.full_like(zero, factors[n]))
+
+    return functools.reduce(lax.add, map(term, boxes))
 
 
 def _padded(whole: Box, box: Box, array: Any) -> jax.Array:

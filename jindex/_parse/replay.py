@@ -9,7 +9,15 @@ from typing import Any
 
 from jax.extend import core
 
-from jindex._parse.work import SIMPLE, ancestry, calls_in, converts, fused_steps, is_slice
+from jindex._parse.work import (
+    SIMPLE,
+    ancestry,
+    calls_in,
+    converts,
+    fused_steps,
+    is_broadcast,
+    is_slice,
+)
 
 _REPLAYED = SIMPLE | {"jit", "pad", "rev", "split"}
 
@@ -74,10 +82,6 @@ def _is_stencil(steps: list[Any], has_calls: bool) -> bool:
 def _scales(eqn: Any) -> bool:
     """Whether it is a broadcast, or multiplies one array by what is broadcast."""
     if eqn.primitive.name not in ("mul", "neg"):
-        return _is_broadcast(eqn)
+        return is_broadcast(eqn)
     full = (a for a in eqn.in_tracers if a.shape == eqn.outvars[0].aval.shape)
-    return sum(not _is_broadcast(a.parent) for a in full) < 2
-
-
-def _is_broadcast(eqn: Any) -> bool:
-    return bool(eqn) and eqn.primitive.name == "broadcast_in_dim"
+    return sum(not is_broadcast(a.parent) for a in full) < 2

@@ -95,6 +95,10 @@ def calls_in(steps: list[Any]) -> list[Any]:
     return [step for step, own in zip(steps, names, strict=True) if not own.isdisjoint(called)]
 
 
+def is_broadcast(eqn: Any) -> bool:
+    return bool(eqn) and eqn.primitive.name == "broadcast_in_dim"
+
+
 def is_slice(eqn: Any) -> bool:
     return any(part.primitive.name == "slice" for part in parts_of(eqn))
 

@@ -187,6 +187,7 @@ class Costs:
     # That of a plain slice is a padding too, and several are added up with a test for each. From
     # this size they are concatenated.
     joined_gradient_size: float = ALWAYS
+    stencil_span: float = 2  # bound; the windows of a stencil are each most of x
     # Bound. With no duplicates it can be one gather, where a scatter has to clear its target first,
     # on one thread, and takes no arithmetic in. Short runs gain only if they are most of x.
     inverse_read: float = NEVER
@@ -300,12 +301,16 @@ class Costs:
         long_rows = sum(shape[-1] >= self.short_run for shape in shapes)
         return len(shapes) <= self.fused_parts and (axis < len(shapes[0]) - 1 or long_rows < 2)
 
-    def joins_gradient(self, parts: int, row: int, is_narrow: bool) -> bool:
+    def joins_gradient(self, parts: int, row: float, is_narrow: bool) -> bool:
         """Whether a concatenation beats the sum of so many paddings, to rows of this length.
 
         LLVM settles the tests of two, or of a short row, unless it has to convert the elements.
         """
         return parts > 1 if is_narrow else parts > 2 and row > self.settled_row
+
+    def shifts_gradient(self, parts: int, is_narrow: bool) -> bool:
+        """Whether to pad an array once and slice that, where a gradient pads it so many times."""
+        return self.fence == "barrier" and self.joins_gradient(parts, ALWAYS, is_narrow)
 
     def unflattens(self, runs: tuple[Run, ...]) -> bool:
         """A grid that transposes its axis is no quicker than a gather, and is not vectorised."""
