@@ -41,8 +41,12 @@ def points_in(b: Builder, address: Address) -> Dim:
 def divides_index(b: Builder, address: Address) -> bool:
     """Whether XLA would take a division for each position, to make one list of several axes."""
     is_one_number = address.listed and address.windows.count(None) == 1
-    is_worth_a_pass = b.costs.stores_index(points_in(b, address), math.prod(address.sizes))
-    return is_one_number and len(address.points) > 1 and is_worth_a_pass
+    return is_one_number and len(address.points) > 1 and has_short_points(b, address)
+
+
+def has_short_points(b: Builder, address: Address) -> bool:
+    """Whether they are so short, and so many, that their positions are worth a pass."""
+    return b.costs.stores_index(points_in(b, address), math.prod(address.sizes))
 
 
 def listed(b: Builder, address: Address) -> Address:

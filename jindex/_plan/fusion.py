@@ -36,6 +36,10 @@ def stores_x(b: Builder, x: Wire, geometry: Geometry, update: str, interleaves: 
     # XLA would fuse the reshape that ends a gather into a view copy, and then copy its input.
     if b.setting.history is History.GATHERED and geometry.cuts and not interleaves:
         return b.costs.fence is not None and not (b.requires_grad and update in SUMS)
+    # LLVM cannot take the branch for a traced column out of the loop over a row.
+    is_long = is_at_least(x.shape[-1], b.costs.short_run + 1)
+    if b.setting.history is History.COMPUTED and is_long and _is_traced_column(b, x, geometry):
+        return b.costs.fence == "barrier" and not interleaves
     if not (b.setting.is_x_costly and branches_often(b, x, geometry)):
         return False
     if interleaves:  # x is in no branch, but a loop that divides or converts may not be vectorised
@@ -77,8 +81,7 @@ def stores_result(b: Builder, x: Wire, geometry: Geometry, update: str, is_block
         return True
     if geometry.points or geometry.lengths == x.shape:
         return False
-    is_column = moves(geometry.starts[-1:]) and _is_tall(b, x, geometry, len(x.shape) - 1)
-    if is_column and costs.fence_for(size, math.prod(geometry.spans)):
+    if _is_traced_column(b, x, geometry):
         return True
     if not is_block:
         return False
@@ -101,6 +104,11 @@ def branches_often(b: Builder, x: Wire, geometry: Geometry) -> bool:
         and _is_tall(b, x, geometry, geometry.cuts[-1])
         and not _is_peeled(x, geometry)
     )
+
+
+def _is_traced_column(b: Builder, x: Wire, geometry: Geometry) -> bool:
+    is_column = moves(geometry.starts[-1:]) and _is_tall(b, x, geometry, len(x.shape) - 1)
+    return is_column and bool(b.costs.fence_for(math.prod(x.shape), math.prod(geometry.spans)))
 
 
 def _has_inner_branch(b: Builder, x: Wire, geometry: Geometry) -> bool:

@@ -114,6 +114,9 @@ def gather(
         recomputes=b.is_for_tangents and at.listed,
         shape=address.shape,
     ).along(address.axes)
+    # A gradient stores most results anyway. Otherwise the work that follows is best left to fuse.
+    if b.setting.is_linearised and not is_stored and _would_divide(b, address):
+        data = b.barrier(data)
     data = data if narrow is None else b.cast(data, narrow)
     steps = {track.axis: track.step for track in geometry.tracks}
     lengths = tuple(selection.shape[axis] for axis in address.axes)
@@ -124,10 +127,22 @@ def gather(
 
 def stores_index(b: Builder, address: ops.Address) -> bool:
     """Whether to work out all positions first, in a loop that is vectorised."""
-    sizes = [math.prod(n.table.shape) for start in address.starts for n in start.lookups()]
-    full = sizes.count(math.prod(address.points_shape))  # or the result would outgrow the index
-    has_work = full >= (1 if b.setting.is_index_computed else 2)
-    return has_work and b.costs.stores_index(flat.points_in(b, address), math.prod(address.sizes))
+    full = sum(_are_lookups_full(address))  # or the result would outgrow the index
+    return full >= (1 if b.setting.is_index_computed else 2) and flat.has_short_points(b, address)
+
+
+def _would_divide(b: Builder, address: ops.Address) -> bool:
+    """XLA lists the points, and finds those of a broadcast index by division.
+
+    It has no need to if the kernel ends where the list is split into its axes again.
+    """
+    is_broadcast = not all(_are_lookups_full(address)) or any(s.strides for s in address.starts)
+    return is_broadcast and len(address.points) > 1 and flat.has_short_points(b, address)
+
+
+def _are_lookups_full(address: ops.Address) -> list[bool]:
+    lookups = (lookup for start in address.starts for lookup in start.lookups())
+    return [math.prod(n.table.shape) == math.prod(address.points_shape) for n in lookups]
 
 
 def _for_transpose(b: Builder, x: Wire, address: ops.Address) -> tuple[Wire, ops.Address]:

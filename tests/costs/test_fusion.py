@@ -237,6 +237,25 @@ def test_a_costly_x_is_computed_before_a_write_to_its_columns(index, is_costly):
 
 
 @needs_barriers
+@pytest.mark.parametrize("is_computed", [False, True])
+@pytest.mark.parametrize(
+    ("index", "move"),
+    [(lambda i: s_[:, i[0]], "dynamic_update_slice"), (lambda i: (i // 200, i % 200), "scatter")],
+    ids=["a traced column", "points, with merged axes"],
+)
+def test_any_x_is_computed_before_a_write_to(index, move, is_computed):
+    def write(x, i):
+        return jx.setitem(x + x[0] if is_computed else x, index(i), 5.0)
+
+    i = np.arange(7, X.size, 5, dtype=np.int32)
+    expected = X + X[0] * is_computed
+    expected[index(i)] = 5
+    close(jax.jit(write)(X, i), expected)
+    names = primitives(write, X, i)
+    assert (FENCE in names[: names.index(move)]) == is_computed
+
+
+@needs_barriers
 @pytest.mark.parametrize("op", ["set", "add"])
 def test_rows_that_were_gathered_are_written_in_place(op):
     def write(x, rows, column):

@@ -48,6 +48,18 @@ def test_given_positions_whole_rows_and_grids_store_no_index(read):
 
 
 @needs_barriers
+def test_a_grid_is_gathered_in_its_own_shape_under_a_gradient():
+    def loss(x, i):
+        return (jx.getitem(x, (i[:, None], i)) ** 2).sum()
+
+    i = RNG.integers(0, 30, 200, np.int32)
+    assert (200, 200) in shapes(FENCE, loss_and_gradient := jax.value_and_grad(loss), GRID, i)
+    counts = np.bincount(i, minlength=max(GRID.shape))
+    weights = np.outer(counts[: GRID.shape[0]], counts[: GRID.shape[1]])
+    assert_same(jax.jit(loss_and_gradient)(GRID, i)[1], (2 * GRID * weights).astype(np.float32))
+
+
+@needs_barriers
 @pytest.mark.parametrize(("before", "is_stored"), [(jnp.tanh, True), (jnp.square, False)])
 def test_a_source_that_is_gathered_often_is_stored_only_if_costly(before, is_stored):
     rows = RNG.integers(0, 30, 500)
