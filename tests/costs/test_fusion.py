@@ -245,7 +245,7 @@ def test_a_costly_x_is_computed_before_a_write_to_its_columns(index, is_costly):
 )
 def test_any_x_is_computed_before_a_write_to(index, move, is_computed):
     def write(x, i):
-        return jx.setitem(x + x[0] if is_computed else x, index(i), 5.0)
+        return jx.setitem(x + x[:1] if is_computed else x, index(i), 5.0)
 
     i = np.arange(7, X.size, 5, dtype=np.int32)
     expected = X + X[0] * is_computed

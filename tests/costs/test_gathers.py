@@ -53,7 +53,8 @@ def test_a_grid_is_gathered_in_its_own_shape_under_a_gradient():
         return (jx.getitem(x, (i[:, None], i)) ** 2).sum()
 
     i = RNG.integers(0, 30, 200, np.int32)
-    assert (200, 200) in shapes(FENCE, loss_and_gradient := jax.value_and_grad(loss), GRID, i)
+    loss_and_gradient = jax.value_and_grad(loss)
+    assert (200, 200) in shapes(FENCE, loss_and_gradient, GRID, i)
     counts = np.bincount(i, minlength=max(GRID.shape))
     weights = np.outer(counts[: GRID.shape[0]], counts[: GRID.shape[1]])
     assert_same(jax.jit(loss_and_gradient)(GRID, i)[1], (2 * GRID * weights).astype(np.float32))
