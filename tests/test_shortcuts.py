@@ -111,6 +111,10 @@ def neighbours(ix, x):
     return sum(ix.get(x, s_[:, k : k + 2]) * ix.get(x, s_[:, 4 - k, None]) for k in range(5))
 
 
+def blurred(ix, x):
+    return (ix.get(x, s_[:-2]) - 2 * ix.get(x, s_[1:-1]) + ix.get(x, s_[2:])) * x[1:-1]
+
+
 def test_reads_do_not_keep_writes_from_being_joined():
     text = jax.jit(lambda x: leapfrog(Jindex, x)).lower(X).compile().as_text()
     assert " concatenate(" in text and " dynamic-update-slice(" not in text
@@ -128,7 +132,7 @@ def test_writes_that_are_not_joined_stay_in_place():
         assert temporary_bytes(lambda x: lax.fori_loop(0, 9, lambda _, x: function(x), x), x) < 9999
 
 
-@pytest.mark.parametrize("program", [leapfrog, neighbours])
+@pytest.mark.parametrize("program", [leapfrog, neighbours, blurred])
 def test_other_transforms_give_natives_result(program):
     def derivatives(ix, x):
         def loss(x):
@@ -148,7 +152,7 @@ def test_other_transforms_give_natives_result(program):
     jax.tree.map(assert_same, ours, native)
 
 
-@pytest.mark.parametrize("program", [leapfrog, neighbours])
+@pytest.mark.parametrize("program", [leapfrog, neighbours, blurred])
 @pytest.mark.parametrize("lanes", ["b", "2"])
 def test_a_gradient_can_be_exported(program, lanes):
     def gradient(ix):
@@ -178,7 +182,7 @@ def test_a_cotangent_that_is_doubled_many_times():
     assert_same(jax.jit(jax.grad(loss))(X), np.full_like(X, 2.0**61))
 
 
-@pytest.mark.parametrize("program", [leapfrog, neighbours])
+@pytest.mark.parametrize("program", [leapfrog, neighbours, blurred])
 def test_on_a_mesh_of_one_device(program):
     def step(ix):
         return jax.jit(jax.value_and_grad(lambda x: (program(ix, x) * 2).sum()))

@@ -119,7 +119,7 @@ class Builder:
 
     def merged(self, x: Wire, shape: Shape) -> Wire:
         """A reshape that is kept out of the work that makes x, for the same reason."""
-        is_computed = x.shape != shape and self.setting.history >= History.GATHERED
+        is_computed = len(shape) < len(x.shape) and self.setting.history >= History.GATHERED
         return self.reshape(self.barrier(x) if is_computed else x, shape)
 
     def gradient_apart(self, wire: Wire) -> Wire:

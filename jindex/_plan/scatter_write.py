@@ -48,7 +48,7 @@ def write_points(
     if not selection.unique:
         lines = survey(selection, is_line)
         duplicates = lines.duplicates(lines.points, b.costs)
-    writer = _Writer(b, x, geometry, duplicates)
+    writer = _Writer(b, x, geometry, duplicates, update)
     if value is None:
         return writer.combine(update, once, None)
     if update == "set":
@@ -84,11 +84,18 @@ def _turned_forwards(
 
 class _Writer:
     def __init__(
-        self, b: Builder, x: Wire, geometry: Geometry, duplicates: ops.Duplicates | None
+        self,
+        b: Builder,
+        x: Wire,
+        geometry: Geometry,
+        duplicates: ops.Duplicates | None,
+        update: str,
     ) -> None:
         self.b, self.x, self.geometry, self.duplicates = b, x, geometry, duplicates
         self.address = geometry.address()
-        self.nested = nests.nested_address(b, x, geometry)
+        # A nest converts each half-precision term and sum by itself, more slowly than a scatter.
+        is_converted = x.is_narrow and update in SUMS and geometry.selection.unique
+        self.nested = None if is_converted else nests.nested_address(b, x, geometry)
 
     def laid_out(self, value: Wire) -> Wire:
         return self.b.arrange(value, self.address.axes, self.address.shape)

@@ -72,7 +72,11 @@ def _is_dense(b: Builder, x: Wire, geometry: Geometry, update: str, value: Wire 
     if folds and (update == "set" or is_window):  # any other folded update takes three passes
         bound /= costs.foldable_handicap
     is_uneven = geometry.steps[last].bit_count() > 1
-    is_slow = is_uneven and not is_scalar(value) and geometry.steps[last] > costs.uneven_step
+    # Where it needs padding as well, only threads make up for that division.
+    is_shared = is_at_least(b.setting.lanes * math.prod(x.shape), costs.threaded_size)
+    is_long = geometry.steps[last] > costs.uneven_step
+    is_padded = costs.fold_steps and not (folds or is_shared or b.requires_grad)
+    is_slow = is_uneven and not is_scalar(value) and (is_long or is_padded)
     return costs.is_dense(bound, passed, 1) and not is_slow
 
 

@@ -37,8 +37,9 @@ def write(
         return masked
     if value is not None:
         selection, value = lengthened(b, x, selection, update, value)
-    source = b.reshape(x, selection.source_shape)
-    geometry = in_place(b, source, survey(selection), update, value)
+    geometry = survey(selection)
+    source = (b.merged if geometry.points else b.reshape)(x, selection.source_shape)
+    geometry = in_place(b, source, geometry, update, value)
     select = None if geometry.points else selects.choose(b, source, geometry, update, value)
     is_view = can_write_view(b, source, geometry, update, select)
     if is_view and fusion.stores_x(b, source, geometry, update, bool(select)):
