@@ -57,7 +57,7 @@ def test_ops_are_frozen_and_print_as_a_table():
 def test_other_backends_settle_duplicates():
     with forced(STRATEGIES["plain"]):
         scatter = jx.plan(X, INDEX, "set").ops[-1]
-    assert scatter.last is not None and scatter.unique and not scatter.in_order
+    assert scatter.last and scatter.unique and not scatter.in_order
 
 
 def test_a_cpu_plan_settles_duplicates_when_it_is_lowered_for_another_platform():

@@ -17,7 +17,7 @@ from jindex._lower.positions import Frame, Positions, spread_to
 from jindex._lower.rows import in_blocks, in_steps, taken_in_blocks
 from jindex._lower.tangents import recomputed, with_tangent
 from jindex._plan.costs import Fence
-from jindex._plan.ops import Gather, Indexed, Rows, Scatter
+from jindex._plan.ops import Duplicates, Gather, Indexed, Rows, Scatter
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "set": lax.scatter,
@@ -127,14 +127,15 @@ def _indices(op: Scatter, positions: Positions, indexer: Indexer) -> Any:
     frame = indexer.frame
     where = positions.holds(op.where, frame) if op.where else None
 
-    def settled() -> Any:
-        assert op.last is not None
-        points = Points(positions.fresh(), op.last)
-        shape = [n if a in op.last.axes else 1 for a, n in zip(*frame, strict=True)]
-        is_last = lax.reshape(points.is_last(), shape)
-        return indexer.indices(is_last if where is None else lax.bitwise_and(is_last, where))
+    def is_last(duplicates: Duplicates) -> Any:
+        shape = [n if a in duplicates.axes else 1 for a, n in zip(*frame, strict=True)]
+        return lax.reshape(Points(positions.fresh(), duplicates).is_last(), shape)
 
-    if op.last is None:
+    def settled() -> Any:
+        tests = [*map(is_last, op.last), *([] if where is None else [where])]
+        return indexer.indices(functools.reduce(lax.bitwise_and, tests), _fence(op, positions))
+
+    if not op.last:
         return indexer.indices(where, _fence(op, positions))
     if op.in_order:  # the program may yet be lowered for another platform than it was planned for
         unsettled = functools.partial(indexer.indices, where, _fence(op, positions))

@@ -220,7 +220,7 @@ class Scatter(Indexed):
     update: str
     where: tuple[Within, ...] = ()
     # Write only the last of each group of duplicates.
-    last: Duplicates | None = None
+    last: tuple[Duplicates, ...] = ()
     # The CPU writes in order, so there the last write wins by itself.
     in_order: bool = False
     fence: Fence = None

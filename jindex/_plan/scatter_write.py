@@ -82,6 +82,20 @@ def _turned_forwards(
     return selection.substitute(turned), value and b.flip(value, frozenset(turned))
 
 
+def _by_axis(b: Builder, duplicates: ops.Duplicates) -> tuple[ops.Duplicates, ...]:
+    """The last of a grid's duplicates is in the last of its rows and the last of its columns."""
+    keys, sizes = duplicates.keys, dict(zip(duplicates.axes, duplicates.shape, strict=True))
+    if duplicates.where or sorted(axis for key in keys for axis in key.axes) != sorted(sizes):
+        return (duplicates,)
+    apart = []
+    for key, length in zip(keys, duplicates.lengths, strict=True):
+        axes = tuple(axis for axis in sizes if axis in key.axes)
+        shape = tuple(sizes[axis] for axis in axes)
+        method = b.costs.duplicate_method(math.prod(shape), length)
+        apart.append(ops.Duplicates((key,), (length,), axes, shape, (), method))
+    return tuple(apart) or (duplicates,)
+
+
 class _Writer:
     def __init__(
         self,
@@ -139,7 +153,7 @@ class _Writer:
             where=selection.conditions,
             unique=duplicates is None or (is_set and not in_order),
             sorted=is_sorted and len(self.address.points) == len(address.points) == 1,
-            last=duplicates if is_set else None,
+            last=_by_axis(b, duplicates) if is_set and duplicates else (),
             in_order=in_order,
             masks=masks,
             block=block,

@@ -100,7 +100,21 @@ def test_a_loops_gradient_stores_no_mask_or_index_for_each_step(index, op):
 def test_duplicates_are_sought_in_the_index_alone(index):
     plan = jx.plan(X, index, "set", requires_grad=True)
     (scatter,) = (op for op in plan.ops if isinstance(op, Scatter))
-    assert scatter.last.shape == COLUMNS.shape
+    assert [duplicates.shape for duplicates in scatter.last] == [COLUMNS.shape]
+
+
+@pytest.mark.parametrize("shapes", [((9, 1), (7,)), ((7,), (9, 1)), ((3, 1, 4), (5, 1))])
+def test_the_duplicates_of_a_grid_are_sought_along_each_axis(shapes):
+    index = tuple(RNG.integers(0, 4, shape, np.int32) for shape in shapes)
+    plan = jx.plan(X, index, "set", requires_grad=True)
+    (scatter,) = (op for op in plan.ops if isinstance(op, Scatter))
+    assert len(scatter.last) == 2
+
+    value = np.arange(X[index].size, dtype=np.float32).reshape(X[index].shape)
+    winners = np.full(X.shape, -1, np.float32)
+    winners[index] = value
+    gradient = jax.grad(lambda value, index: (jx.setitem(X, index, value) * X).sum())
+    assert_same(jax.jit(gradient)(value, index), X[index] * (winners[index] == value))
 
 
 @pytest.mark.parametrize("rows", [s_[:], s_[3:-2], s_[::-1]])
