@@ -113,6 +113,23 @@ def laplacian(ix, x, _):
     return sum(ix.get(x, side) for side in sides) - 4 * ix.get(x, s_[1:-1, 1:-1])
 
 
+def diffusion_steps(ix, x, _):
+    def step(x, _):
+        return ix.add(x, s_[1:-1, 1:-1], 0.1 * laplacian(ix, x, None)), None
+
+    return jax.lax.scan(step, ix.get(x, s_[:300, :300]), length=10)[0]
+
+
+def points_added_after_a_bias(ix, x, i):
+    rows, columns = (jnp.arange(6000) * 7919 + i) % 1000, (jnp.arange(6000) * 31 + i) % 997
+    return ix.add(x + ix.get(x, 0), (rows, columns), 1.0)
+
+
+def grid_set_with_repeats(ix, x, i):
+    lines = (jnp.arange(400) ** 2 + i) % 1000
+    return ix.set(x, (lines[:, None], lines), ix.get(x, s_[:400, :400]))
+
+
 def column_set_after_tanh(ix, x, i):
     return ix.set(jnp.tanh(x), s_[:, i], 0.0)
 
@@ -152,6 +169,9 @@ FUSED = [
     (gaussian_likelihood, F32),
     (laplacian, F32),
     (laplacian, BF16),
+    (diffusion_steps, F32),
+    (points_added_after_a_bias, F32),
+    (grid_set_with_repeats, F32),
     (column_set_after_tanh, F32),
     (sigmoid_of_a_block_put_back, F32),
     (tanh_after_part_of_a_column, F32),

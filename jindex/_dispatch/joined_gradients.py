@@ -63,12 +63,8 @@ def _joined(costs: Costs, cotangent: Any) -> Any:
         return functools.reduce(lax.add, (_padded(whole, boxes[n], arrays[n]) for n in boxes))
 
     left, stencils = dict(enumerate(boxes)), []
-    large = {
-        n: arrays[n]
-        for n in left
-        if costs.is_dense(costs.stencil_span, cotangent.size, arrays[n].size)
-    }
-    for multiples in multiples_among(large):
+    is_large = functools.partial(costs.is_dense, costs.stencil_span, cotangent.size)
+    for multiples in multiples_among({n: a for n, a in enumerate(arrays) if is_large(a.size)}):
         if costs.shifts_gradient(len(multiples.factors), is_narrow(cotangent.dtype)):
             stencils.append(_shifted(whole, {n: left.pop(n) for n in multiples.factors}, multiples))
     layers = layers_of(left)

@@ -46,9 +46,8 @@ def costs_in(setting: Setting) -> Costs:
 
 
 def plan_for(request: Request, requires_grad: bool) -> Plan:
-    return with_overlap_fenced(
-        request, make_plan(request, costs_in(request.setting), requires_grad)
-    )
+    plan = make_plan(request, costs_in(request.setting), requires_grad)
+    return with_overlap_fenced(request, plan)
 
 
 @functools.lru_cache(maxsize=1024)

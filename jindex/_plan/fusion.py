@@ -38,8 +38,9 @@ def stores_x(b: Builder, x: Wire, geometry: Geometry, update: str, interleaves: 
         return b.costs.fence is not None and not (b.requires_grad and update in SUMS)
     # LLVM cannot take the branch for a traced column out of the loop over a row.
     is_long = is_at_least(x.shape[-1], b.costs.short_run + 1)
-    if b.setting.history is History.COMPUTED and is_long and _is_traced_column(b, x, geometry):
-        return b.costs.fence == "barrier" and not interleaves
+    is_fused = b.setting.history is History.COMPUTED and b.costs.fence == "barrier"
+    if is_fused and is_long and not interleaves and _is_traced_column(b, x, geometry):
+        return True
     if not (b.setting.is_x_costly and branches_often(b, x, geometry)):
         return False
     if interleaves:  # x is in no branch, but a loop that divides or converts may not be vectorised
