@@ -68,3 +68,23 @@ def test_the_value_is_read_before_it_is_overwritten(shape, stored, index, source
 
     with forced(LOOPING):
         assert_same(jax.jit(function)(y), expected)
+
+
+@pytest.mark.parametrize("shape", [(8, 6), (5, 200)])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, y: jx.at(x)[0, : y[1]].set(0),
+        lambda x, y: jx.at(x)[y[0] - 1].set(3, mode="clip"),
+        lambda x, y: jx.at(x)[:4][y[:4] > 2].set(0),
+        lambda x, y: jx.at(x)[:3].apply(lambda old: old * y[1]),
+    ],
+    ids=["a bound", "a position", "a mask", "a closure"],
+)
+def test_so_is_any_other_input(write, shape):
+    def function(y):
+        return write(y.reshape(shape), y)
+
+    y = jnp.arange(math.prod(shape)) * 7 % 5 + 1
+    with forced(LOOPING):
+        assert_same(jax.jit(function)(y), np.asarray(function(y)))

@@ -1,4 +1,4 @@
-"""A fence between x and a write's value, which older XLA would read from x as it overwrites that.
+"""Fences between x and the other inputs of a write, which older XLA would read as it overwrites x.
 
 It updates a window in place, and knows not to fuse a read of the same array into that. But it does
 not see that a reshaped array is the same. No trace can rule that out: XLA also inlines functions
@@ -7,26 +7,45 @@ and short loops, and drops work such as `x * 1`.
 
 import math
 from dataclasses import replace
+from typing import Any
+
+import jax
 
 from jindex._plan import ops
+from jindex._plan.costs import FUSES_OVERLAPS
 from jindex._plan.plan import Plan
-from jindex._plan.request import Request
+from jindex._plan.request import READS, VALUE, Request
+
+
+def overlaps_of(op: str, value: Any, indices: dict[int, Any]) -> frozenset[int]:
+    """The slots of operands that could be read from x, and `VALUE` for a value or a function."""
+    if op in READS or not FUSES_OVERLAPS:
+        return frozenset()
+    traced = (n for n, a in {**indices, VALUE: value}.items() if isinstance(a, jax.core.Tracer))
+    return frozenset([*traced, VALUE] if op == "apply" else traced)
+
+
+def stored_operands(request: Request, *plans: Plan) -> frozenset[int]:
+    return request.overlaps - {VALUE} if any(map(_updates_window, plans)) else frozenset()
 
 
 def with_overlap_fenced(request: Request, plan: Plan) -> Plan:
-    """The plan, with such a fence in front if it needs one."""
+    """The plan, with a fence for x or the value in front if it needs one."""
     # A constant x has a tangent of zeros, which shares no memory.
-    may_overlap = request.may_overlap and not request.setting.is_x_constant
-    if not (may_overlap and any(map(_updates_window, plan.ops))):
+    if VALUE not in request.overlaps or request.setting.is_x_constant or not _updates_window(plan):
         return plan
-    name, shape = "value", request.value_shape or ()
-    if plan.costs.fences_x(math.prod(request.shape), math.prod(shape), request.setting):
+    name, shape = "value", request.value_shape
+    sizes = math.prod(request.shape), math.prod(shape or ())
+    if shape is None or plan.costs.fences_x(*sizes, request.setting):
         name, shape = "x", request.shape
     fence = ops.Materialise(inputs=(name,), output=name, shape=shape, fence="cond")
     return replace(plan, ops=(fence, *plan.ops))
 
 
-def _updates_window(op: ops.Op) -> bool:
-    if isinstance(op, ops.Scatter):  # XLA makes one with a single point such an update
-        return all(length == 1 for length in op.at.points_shape)
-    return isinstance(op, ops.ViewCopy | ops.Overwrite | ops.AddWindow | ops.Walk)
+def _updates_window(plan: Plan) -> bool:
+    """XLA makes a scatter of a single point such an update too."""
+    return any(
+        isinstance(op, ops.ViewCopy | ops.Overwrite | ops.AddWindow | ops.Walk)
+        or (isinstance(op, ops.Scatter) and all(length == 1 for length in op.at.points_shape))
+        for op in plan.ops
+    )

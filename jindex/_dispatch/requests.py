@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jindex._dispatch.hazards import hazards_of
+from jindex._dispatch.overlaps import overlaps_of
 from jindex._dispatch.patchwork import with_earlier_writes
 from jindex._dispatch.program import costs_in
 from jindex._normalise.chains import normalise
@@ -23,7 +24,6 @@ from jindex._parse.options import Options
 from jindex._parse.setting import Access, setting_of
 from jindex._parse.strided import parse_layout
 from jindex._parse.values import parse_exponents, parse_value
-from jindex._plan.costs import FUSES_OVERLAPS
 from jindex._plan.ops import SUMS
 from jindex._plan.request import READS, Request
 
@@ -103,7 +103,7 @@ def make_request(
     request = request._replace(
         setting=setting,
         hazards=hazards_of(costs_in(setting), op, values[0] if values else None, indices),
-        may_overlap=FUSES_OVERLAPS and any(isinstance(v, jax.core.Tracer) for v in values),
+        overlaps=overlaps_of(op, values[0] if values else None, indices),
         checked=() if options.may_cut else earlier_checks(indices, operands),
     )
     is_constant_write = op not in READS and values and operands.staged and not indices

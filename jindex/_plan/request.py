@@ -41,7 +41,7 @@ class Request(NamedTuple):
     exponents: Operand | None = None  # traced integer powers, which must not be negative
     setting: Setting = Setting()
     hazards: frozenset[int] = frozenset()  # slots of inputs that XLA should compute first, or VALUE
-    may_overlap: bool = False  # XLA could read the value from x while it overwrites that
+    overlaps: frozenset[int] = frozenset()  # those that older XLA could read from x as it writes
     checked: tuple[Checked, ...] = ()
     is_patch: bool = False  # a write to a constant window, which a later one may join
     join: Join | None = None
