@@ -70,16 +70,18 @@ def test_the_value_is_read_before_it_is_overwritten(shape, stored, index, source
         assert_same(jax.jit(function)(y), expected)
 
 
-@pytest.mark.parametrize("shape", [(8, 6), (5, 200)])
+@pytest.mark.parametrize("shape", [(8, 6), (5, 200), (700, 1000)])
 @pytest.mark.parametrize(
     "write",
     [
         lambda x, y: jx.at(x)[0, : y[1]].set(0),
         lambda x, y: jx.at(x)[y[0] - 1].set(3, mode="clip"),
+        lambda x, y: jx.at(x)[:, y[0] - 1].set(3),
+        lambda x, y: jax.vmap(jax.jit(lambda row, i: jx.at(row)[i].set(3)), (0, None))(x, y[0] - 1),
         lambda x, y: jx.at(x)[:4][y[:4] > 2].set(0),
         lambda x, y: jx.at(x)[:3].apply(lambda old: old * y[1]),
     ],
-    ids=["a bound", "a position", "a mask", "a closure"],
+    ids=["a bound", "a row", "a column", "a position in each lane", "a mask", "a closure"],
 )
 def test_so_is_any_other_input(write, shape):
     def function(y):

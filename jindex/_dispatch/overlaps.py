@@ -7,14 +7,15 @@ and short loops, and drops work such as `x * 1`.
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
+from jindex._lower.fences import materialised, stored_if_batched
 from jindex._plan import ops
 from jindex._plan.costs import FUSES_OVERLAPS
 from jindex._plan.plan import Plan
-from jindex._plan.request import READS, VALUE, Request
+from jindex._plan.request import READS, VALUE, Request, fitted
 
 
 def overlaps_of(op: str, value: Any, indices: dict[int, Any]) -> frozenset[int]:
@@ -25,8 +26,25 @@ def overlaps_of(op: str, value: Any, indices: dict[int, Any]) -> frozenset[int]:
     return frozenset([*traced, VALUE] if op == "apply" else traced)
 
 
-def stored_operands(request: Request, *plans: Plan) -> frozenset[int]:
-    return request.overlaps - {VALUE} if any(map(_updates_window, plans)) else frozenset()
+class Exposed(NamedTuple):
+    """The operands that XLA could read between the writes of two elements."""
+
+    slots: frozenset[int] = frozenset()
+    if_batched: bool = False  # there is only one element, unless a later vmap adds more
+
+    def fenced(self, x: Any, operands: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+        if self.if_batched:
+            return stored_if_batched(x), operands
+        pairs = enumerate(operands)
+        return x, tuple(materialised("cond", a) if n in self.slots else a for n, a in pairs)
+
+
+def exposed_operands(request: Request, *plans: Plan) -> Exposed:
+    if not ((slots := request.overlaps - {VALUE}) and any(map(_updates_window, plans))):
+        return Exposed()
+    is_conditional = any(getattr(op, "where", ()) for plan in plans for op in plan.ops)
+    # One fence more would make a loop of such writes too long for XLA to run step by step.
+    return Exposed(slots, if_batched=fitted(request).size == 1 and not is_conditional)
 
 
 def with_overlap_fenced(request: Request, plan: Plan) -> Plan:

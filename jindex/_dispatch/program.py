@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jindex._dispatch import sharding
 from jindex._dispatch.hazards import needs_fences
-from jindex._dispatch.overlaps import stored_operands, with_overlap_fenced
+from jindex._dispatch.overlaps import Exposed, exposed_operands, with_overlap_fenced
 from jindex._lower.check import Claim, check, tie
 from jindex._lower.cotangents import fenced, with_cotangent
 from jindex._lower.fences import materialised
@@ -37,7 +37,7 @@ class Task:
     op: str
     out_sharding: Any
     fenced: frozenset[int]  # of the request's hazards
-    stored: frozenset[int]  # of its overlaps
+    exposed: Exposed
     request: Request = field(compare=False)
     around_function: Program | None = None  # stands in for the plans of an `apply`
 
@@ -86,8 +86,9 @@ def _task(request: Request) -> Task:
     plain, functional = plan_for(request, False), plan_for(request, True)
     has_value = request.value_shape is not None
     fenced = request.hazards if needs_fences(plain) else frozenset()
-    stored, out_sharding = stored_operands(request, plain, functional), request.options.out_sharding
-    return Task(plain, functional, has_value, request.op, out_sharding, fenced, stored, request)
+    exposed = exposed_operands(request, plain, functional)
+    out_sharding = request.options.out_sharding
+    return Task(plain, functional, has_value, request.op, out_sharding, fenced, exposed, request)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -206,9 +207,9 @@ def _checked(tasks: tuple[Task, ...], functions: Any, pairs: Any, operands: Any)
         value, operands = _fenced(task, value, operands)
         context = Context(task.plain, operands)
         facts += claims(task.plain, context)
-        if slots := task.stored - task.fenced:  # after the claims, so that checks can be shared
-            apart = (materialised("cond", a) if n in slots else a for n, a in enumerate(operands))
-            context = Context(task.plain, tuple(apart))
+        if task.exposed.slots:  # after the claims, so that checks can be shared
+            x, apart = task.exposed.fenced(x, operands)
+            context = Context(task.plain, apart)
         if task.around_function is not None:
             result = task.around_function(function, x, context.operands)
         elif task.plain.ops == task.functional.ops:

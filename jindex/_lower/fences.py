@@ -37,13 +37,18 @@ def materialised(fence: Fence, array: jax.Array) -> jax.Array:
     return stored
 
 
-def _same(array: Any) -> Any:
+def stored_if_batched(array: Any) -> Any:
+    """Nothing, until a `vmap` makes it a cond."""
+    return _stored_p.bind(array, is_idle=True)
+
+
+def _same(array: Any, **_: Any) -> Any:
     return array
 
 
-def _through_cond(array: Any) -> Any:
+def _through_cond(array: Any, is_idle: bool = False) -> Any:
     """XLA drops the barrier too late to merge the branches. Being alike, they need no copy."""
-    return lax.cond(_hidden_true(), _same, lax.optimization_barrier, array)
+    return array if is_idle else lax.cond(_hidden_true(), _same, lax.optimization_barrier, array)
 
 
 def _hidden_true() -> Any:
@@ -77,6 +82,6 @@ def overwrite(fence: Fence, put: Write, add: Write, x: Any, indices: Any, value:
 _stored_p = Primitive(STORED)
 _stored_p.def_impl(_same)
 _stored_p.def_abstract_eval(_same)
-batching.defvectorized(_stored_p)
-ad.deflinear(_stored_p, lambda cotangent: [_stored_p.bind(cotangent)])
+batching.primitive_batchers[_stored_p] = lambda arrays, axes, **_: (_stored_p.bind(*arrays), *axes)
+ad.deflinear(_stored_p, lambda cotangent, **params: [_stored_p.bind(cotangent, **params)])
 mlir.register_lowering(_stored_p, mlir.lower_fun(_through_cond, multiple_results=False))
