@@ -14,7 +14,7 @@ from numpy import s_
 import jindex as jx
 from jindex._dispatch.notes import MOST_NOTES
 from jindex._dispatch.patchwork import PATCHWORKS
-from jindex._plan.costs import LOOPING
+from jindex._plan.costs import FUSES_OVERLAPS, LOOPING
 from tests.support import (
     assert_same,
     forced,
@@ -181,7 +181,8 @@ def test_the_rows_of_an_unrolled_loop_are_not_held_until_its_end():
             rows = jx.setitem(rows, k, row)
         return rows
 
-    assert temporary_bytes(function, V, jnp.eye(100)) <= 4 * V.nbytes
+    fences = 20 * 64 * FUSES_OVERLAPS  # each cond has a small buffer of its own
+    assert temporary_bytes(function, V, jnp.eye(100)) <= 4 * V.nbytes + fences
 
 
 def test_a_small_array_that_is_read_between_writes_is_written_in_place():
